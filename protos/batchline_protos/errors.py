@@ -1,0 +1,72 @@
+"""The closed set of errors. Each transport maps them to its own statuses."""
+
+import reprlib
+from typing import ClassVar
+
+
+class BatchlineError(Exception):
+    """An error whose message is written for the caller."""
+
+    outcome: ClassVar[str] = "error"
+    """The label under which a request that ends this way is counted."""
+
+
+class InvalidInputError(BatchlineError):
+    """The request's fault: sending it again will fail again."""
+
+    outcome = "invalid"
+
+
+class TooLargeError(BatchlineError):
+    outcome = "too_large"
+
+
+class NotFoundError(BatchlineError):
+    outcome = "not_found"
+
+
+class UnavailableError(BatchlineError):
+    """The model is full, loading or stopping: the same request may succeed later."""
+
+    outcome = "unavailable"
+
+
+class ExpiredError(BatchlineError):
+    """The request's own `timeout` passed."""
+
+    outcome = "expired"
+
+
+class AbandonedError(BatchlineError):
+    """The caller stopped waiting."""
+
+    outcome = "cancelled"
+
+
+class ModelError(BatchlineError):
+    """The model's fault."""
+
+
+class SetupError(BatchlineError):
+    """A model, file or option can't be used. The message names the cause and, if there is one, the fix."""
+
+
+REQUEST_ERRORS = (
+    InvalidInputError,
+    TooLargeError,
+    NotFoundError,
+    UnavailableError,
+    ExpiredError,
+    AbandonedError,
+    ModelError,
+)
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+_brief.maxlevel = 3
+_brief.maxlist = 12
+
+
+def shown(value: object) -> str:
+    """A caller's value as it appears in a message: escaped, and cut short if it is long."""
+    return _brief.repr(value)

@@ -1,0 +1,52 @@
+"""What a worker tells the server about a model that it has loaded. All of it is plain and picklable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from batchline_protos.datatypes import Tensors
+from batchline_protos.signature import Signature
+
+
+@dataclass(frozen=True)
+class Padding:
+    """How requests of different lengths may share a batch.
+
+    Zeros appended along the length axis of every input in `input_axes` change no value at an original
+    position, provided that the request's own `mask` holds only 0 and 1, with a 1 in every row.
+    """
+
+    mask: str
+    input_axes: Mapping[str, int]
+    output_axes: Mapping[str, int]
+    """The outputs that have the length axis, and so are trimmed. The others are returned whole."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether each output row depends on nothing but the same row of the inputs."""
+
+    independent: bool
+    reason: str
+    """A clause for people. Where one node decided the verdict, it names that node."""
+    fixed_rows: int | None = None
+    """The only number of rows that the worker can run, where its batch is fixed."""
+    padding: Padding | None = None
+    padding_reason: str = ""
+    """Why lengths are, or are not, padded together. Empty where the model has no length to pad."""
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    signature: Signature
+    verdict: Verdict
+    platform: str = "python"
+    concurrency: int | None = 1
+    """How many calls to `run` may overlap. None is any number."""
+    thread_counts: tuple[int, ...] = (1,)
+    """The values of `Batch.threads` that the worker can honour, ascending."""
+    cost_follows_shape: bool = False
+    """A run only computes, in this process, and no input value can make it take longer."""
+    sample: Tensors | None = None
+    """Inputs that are known to run. Giving them lets the server probe the model at load."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """Further lines for `batchline inspect`."""

@@ -1,0 +1,105 @@
+"""A model's inputs and outputs, and the check of a request's tensors against them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Tensors
+from batchline_protos.errors import InvalidInputError, SetupError, shown
+
+Dimension: TypeAlias = int | str
+"""A size; -1 for any size; or a name, for any size that is the same wherever the name appears."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    datatype: str
+    shape: Sequence[Dimension] | None
+    """Includes the batch axis. None where even the rank is free."""
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        if self.datatype not in DTYPES:
+            raise SetupError(f"tensor {self.name!r} has datatype {self.datatype!r}; use one of {', '.join(DTYPES)}")
+        if self.shape is not None:
+            object.__setattr__(self, "shape", tuple(self.shape))
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.datatype]
+
+    @property
+    def wire_shape(self) -> list[int]:
+        """The shape as metadata gives it. The protocol has no form for a free rank, so that is [-1]."""
+        if self.shape is None:
+            return [-1]
+        return [size if isinstance(size, int) else -1 for size in self.shape]
+
+    @property
+    def shape_text(self) -> str:
+        return "any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+
+    def check(self, tensor: Array) -> None:
+        if tensor.dtype != self.dtype:
+            came = DATATYPES.get(tensor.dtype, tensor.dtype)
+            raise InvalidInputError(f"input {self.name!r}: expected datatype {self.datatype}, got {came}")
+        if self.shape is None:
+            return
+        if tensor.ndim != len(self.shape):
+            raise InvalidInputError(
+                f"input {self.name!r}: expected shape {self.shape_text} (rank {len(self.shape)}), "
+                f"got {list(tensor.shape)} (rank {tensor.ndim})"
+            )
+        if any(expected not in (-1, size) for expected, size in zip(self.wire_shape, tensor.shape, strict=True)):
+            raise InvalidInputError(
+                f"input {self.name!r}: expected shape {self.shape_text}, got {list(tensor.shape)}"
+            )
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    @cached_property
+    def inputs_by_name(self) -> dict[str, TensorSpec]:
+        return {spec.name: spec for spec in self.inputs}
+
+    @cached_property
+    def outputs_by_name(self) -> dict[str, TensorSpec]:
+        return {spec.name: spec for spec in self.outputs}
+
+    def check_inputs(self, tensors: Tensors) -> None:
+        _check_names("input", tensors, self.inputs_by_name)
+        named_sizes: dict[str, tuple[int, str]] = {}
+        for spec in self.inputs:
+            tensor = tensors.get(spec.name)
+            if tensor is None:
+                if spec.optional:
+                    continue
+                raise InvalidInputError(
+                    f"input {spec.name!r} is missing: expected {spec.datatype} {spec.shape_text}, "
+                    f"got only {shown(list(tensors))}"
+                )
+            spec.check(tensor)
+            for dimension, size in zip(spec.shape or (), tensor.shape, strict=False):
+                if isinstance(dimension, str):
+                    expected, source = named_sizes.setdefault(dimension, (size, spec.name))
+                    if size != expected:
+                        raise InvalidInputError(
+                            f"input {spec.name!r}: expected {dimension} to be {expected}, as in input "
+                            f"{source!r}, got {size} in shape {list(tensor.shape)}"
+                        )
+
+    def check_outputs(self, names: Sequence[str]) -> None:
+        _check_names("output", names, self.outputs_by_name)
+        if len(set(names)) < len(names):
+            raise InvalidInputError(f"expected each output to be requested once, got {shown(list(names))}")
+
+
+def _check_names(role: str, names: Iterable[str], known: dict[str, TensorSpec]) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidInputError(f"unknown {role} {shown(name)}: expected one of {shown(list(known))}")

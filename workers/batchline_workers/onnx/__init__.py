@@ -1,0 +1,1 @@
+"""Serving ONNX files on ONNX Runtime."""
