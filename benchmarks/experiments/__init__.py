@@ -1,0 +1,1 @@
+"""Measurements beyond throughput against peers. Each module's `run` yields its reports."""

@@ -1,0 +1,87 @@
+"""The workloads, and the settings that each peer may choose from."""
+
+from collections.abc import Sequence
+
+from benchmarks.comparison import Workload
+from benchmarks.dialects import Transport
+from benchmarks.models import MINILM, MINILM_SHORT, MLP, POOL, RESNET
+from benchmarks.peers.mosec import Mosec
+from benchmarks.peers.triton import Triton
+from benchmarks.processes import CORES
+from benchmarks.servers import Server
+
+_ALL = len(CORES)
+
+_TRITON_CROWDED = [Triton(batch=32, wait_ms=1), Triton(batch=64), Triton(batch=64, wait_ms=5)]
+_MOSEC_CROWDED = [
+    Mosec(batch=32, wait_ms=1, workers=2),
+    Mosec(batch=64, wait_ms=1),
+    Mosec(batch=64, wait_ms=5),
+]
+_TRITON_LARGE = [
+    Triton(http_threads=_ALL),
+    Triton(http_threads=_ALL, workers=_ALL),
+    Triton(http_threads=_ALL, batch=8),
+]
+_LARGE: dict[str, Sequence[Server]] = {
+    "mosec": [Mosec(), Mosec(workers=_ALL), Mosec(workers=_ALL, batch=4, wait_ms=1)],
+    "Triton": _TRITON_LARGE,
+}
+
+WORKLOADS = {
+    "w1": Workload(
+        "MLP", MLP, Transport.JSON, 64, {"mosec": _MOSEC_CROWDED, "Triton": _TRITON_CROWDED}, pinned=True
+    ),
+    "w2": Workload("MLP", MLP, Transport.GRPC, 64, {"Triton": _TRITON_CROWDED}, pinned=True),
+    "w3": Workload(
+        "MLP",
+        MLP,
+        Transport.JSON,
+        1,
+        {"mosec": [Mosec()], "Triton": [Triton(), Triton(batch=32)]},
+        pinned=True,
+    ),
+    "w4-json": Workload("Image into a pooling layer", POOL, Transport.JSON, 8, _LARGE),
+    "w4-binary": Workload("Image into a pooling layer", POOL, Transport.BINARY, 8, _LARGE),
+    "w4-grpc": Workload("Image into a pooling layer", POOL, Transport.GRPC, 8, {"Triton": _TRITON_LARGE}),
+    "w5": Workload(
+        "MiniLM with 8-128 tokens",
+        MINILM,
+        Transport.JSON,
+        32,
+        {
+            "mosec": [
+                Mosec(workers=_ALL),
+                Mosec(threads=_ALL, spin=True),
+                Mosec(workers=_ALL, batch=8, wait_ms=1),
+            ],
+            "Triton": [Triton(workers=_ALL), Triton(threads=_ALL), Triton(workers=_ALL, batch=8)],
+        },
+    ),
+    "w5-short": Workload(
+        "MiniLM with 4-24 tokens",
+        MINILM_SHORT,
+        Transport.JSON,
+        64,
+        {
+            "one at a time": [Mosec(workers=_ALL), Triton(workers=_ALL)],
+            # Triton joins equal lengths that are adjacent in its queue; mosec's handler regroups a batch.
+            "equal lengths": [Triton(workers=_ALL, batch=32), Mosec(workers=_ALL, batch=32, wait_ms=5)],
+            "padded in arrival order": [
+                peer(workers=_ALL, batch=batch, wait_ms=1, pad=True)
+                for peer in (Mosec, Triton)
+                for batch in (4, 8)
+            ],
+        },
+    ),
+    "resnet": Workload(
+        "ResNet-18",
+        RESNET,
+        Transport.BINARY,
+        8,
+        {
+            label: [peer(workers=_ALL), peer(workers=_ALL, batch=4, wait_ms=1), peer(threads=_ALL, spin=True)]
+            for label, peer in {"mosec": Mosec, "Triton": Triton}.items()
+        },
+    ),
+}
