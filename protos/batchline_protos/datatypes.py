@@ -38,7 +38,9 @@ def dtype_of(datatype: str) -> DType:
     try:
         return DTYPES[datatype]
     except KeyError:
-        raise InvalidInputError(f"expected a datatype from {', '.join(DTYPES)}, got {shown(datatype)}") from None
+        raise InvalidInputError(
+            f"expected a datatype from {', '.join(DTYPES)}, got {shown(datatype)}"
+        ) from None
 
 
 def as_tensor(value: object) -> Array:

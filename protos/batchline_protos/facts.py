@@ -34,6 +34,16 @@ class Verdict:
     padding_reason: str = ""
     """Why lengths are, or are not, padded together. Empty where the model has no length to pad."""
 
+    def __str__(self) -> str:
+        if not self.independent:
+            return f"requests run alone: {self.reason}"
+        text = f"requests are batched: {self.reason}"
+        if self.fixed_rows:
+            text += f"; each batch is filled or split to {self.fixed_rows} rows"
+        if self.padding_reason:
+            text += f"; lengths are {'' if self.padding else 'not '}padded together: {self.padding_reason}"
+        return text
+
 
 @dataclass(frozen=True)
 class ModelFacts:

@@ -22,7 +22,9 @@ class TensorSpec:
 
     def __post_init__(self) -> None:
         if self.datatype not in DTYPES:
-            raise SetupError(f"tensor {self.name!r} has datatype {self.datatype!r}; use one of {', '.join(DTYPES)}")
+            raise SetupError(
+                f"tensor {self.name!r} has datatype {self.datatype!r}; use one of {', '.join(DTYPES)}"
+            )
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(self.shape))
 
@@ -52,7 +54,9 @@ class TensorSpec:
                 f"input {self.name!r}: expected shape {self.shape_text} (rank {len(self.shape)}), "
                 f"got {list(tensor.shape)} (rank {tensor.ndim})"
             )
-        if any(expected not in (-1, size) for expected, size in zip(self.wire_shape, tensor.shape, strict=True)):
+        if any(
+            expected not in (-1, size) for expected, size in zip(self.wire_shape, tensor.shape, strict=True)
+        ):
             raise InvalidInputError(
                 f"input {self.name!r}: expected shape {self.shape_text}, got {list(tensor.shape)}"
             )
@@ -64,12 +68,20 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
 
     @cached_property
+    def required_inputs(self) -> list[TensorSpec]:
+        return [spec for spec in self.inputs if not spec.optional]
+
+    @cached_property
     def inputs_by_name(self) -> dict[str, TensorSpec]:
         return {spec.name: spec for spec in self.inputs}
 
     @cached_property
     def outputs_by_name(self) -> dict[str, TensorSpec]:
         return {spec.name: spec for spec in self.outputs}
+
+    @cached_property
+    def has_bf16_output(self) -> bool:
+        return any(spec.datatype == "BF16" for spec in self.outputs)
 
     def check_inputs(self, tensors: Tensors) -> None:
         _check_names("input", tensors, self.inputs_by_name)

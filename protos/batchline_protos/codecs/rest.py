@@ -1,0 +1,224 @@
+"""The bodies of REST inference: JSON, followed by binary tensors where a header gives the JSON's length."""
+
+import json
+import math
+import re
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from batchline_protos.codecs.json_data import BF16, decode_data, encode_data
+from batchline_protos.codecs.raw import decode_raw, encode_raw
+from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
+from batchline_protos.datatypes import DATATYPES, Array, Shape, Tensors, dtype_of
+from batchline_protos.errors import InvalidInputError, shown
+from batchline_protos.messages import NOTHING, Parameter, Parameters, Reply, Request
+from batchline_protos.signature import Signature
+
+_NO_DATA = Raw()
+_NO_BYTES = memoryview(b"")
+_NO_NAMES: frozenset[str] = frozenset()
+
+
+class _Input(Struct, gc=False):
+    name: str
+    shape: Shape
+    datatype: str
+    data: Raw = _NO_DATA
+    parameters: dict[str, Parameter | None] | None = None
+
+
+class _Output(Struct, gc=False):
+    name: str
+    parameters: dict[str, Parameter | None] | None = None
+
+
+class _Envelope(Struct, gc=False):
+    inputs: list[_Input]
+    outputs: list[_Output] | None = None
+    id: str | None = None
+    parameters: dict[str, Parameter | None] | None = None
+
+
+class _Named(Struct):
+    name: str
+
+
+class _InputNames(Struct):
+    inputs: list[_Named]
+
+
+class _EncodedTensor(Struct, gc=False, omit_defaults=True):
+    name: str
+    datatype: str
+    shape: Shape
+    data: Raw | None = None
+    parameters: Parameters | None = None
+
+
+class _ReplyEnvelope(Struct, gc=False, omit_defaults=True):
+    model_name: str
+    model_version: str
+    parameters: Parameters
+    outputs: list[_EncodedTensor]
+    id: str = ""
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def decode_request(
+    body: bytes, json_length: int | None, signature: Signature
+) -> tuple[Request, frozenset[str]]:
+    """Returns the request, and the outputs that it wants as binary data."""
+    if json_length is None:
+        text, binary = body, _NO_BYTES
+    elif json_length == 0:
+        return _decode_bare_tensor(body, signature), frozenset(signature.outputs_by_name)
+    elif json_length <= len(body):
+        text, binary = body[:json_length], memoryview(body)[json_length:]
+    else:
+        raise InvalidInputError(f"expected {json_length} bytes of JSON, got a body of {len(body)}")
+    try:
+        envelope = _parse(text)
+        request = _decode_inputs(envelope.inputs, binary)
+    except RecursionError:
+        raise InvalidInputError("expected JSON of ordinary depth, got it nested too deeply") from None
+    if envelope.id:
+        request.id = envelope.id
+    if envelope.parameters:
+        request.parameters = own_parameters(envelope.parameters)
+    if envelope.outputs:
+        request.outputs = tuple(output.name for output in envelope.outputs)
+    if not (envelope.outputs or envelope.parameters or signature.has_bf16_output):
+        return request, _NO_NAMES
+    return request, _binary_outputs(envelope, signature)
+
+
+def encode_request(inputs: Tensors) -> bytes:
+    return _encode({"inputs": [_json_tensor(name, tensor) for name, tensor in inputs.items()]})
+
+
+def encode_reply(
+    model: str, version: str, request_id: str, reply: Reply, binary_outputs: frozenset[str]
+) -> tuple[bytes, int | None]:
+    """Returns the body, and the length of its JSON if binary tensors follow that."""
+    tensors, buffers = [], []
+    for name, tensor in reply.outputs.items():
+        if name in binary_outputs:
+            buffers.append(encode_raw(tensor))
+            size = {"binary_data_size": len(buffers[-1])}
+            tensors.append(_EncodedTensor(name, DATATYPES[tensor.dtype], tensor.shape, None, size))
+        else:
+            tensors.append(_json_tensor(name, tensor))
+    parameters = (
+        {**reply.parameters, "device": reply.device} if reply.parameters else {"device": reply.device}
+    )
+    text = _encode(_ReplyEnvelope(model, version, parameters, tensors, request_id))
+    return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
+
+
+def _json_tensor(name: str, tensor: Array) -> _EncodedTensor:
+    try:
+        return _EncodedTensor(name, DATATYPES[tensor.dtype], tensor.shape, Raw(encode_data(tensor)))
+    except InvalidInputError as error:
+        raise about("output", name, error) from None
+
+
+def _parse(text: bytes) -> _Envelope:
+    try:
+        try:
+            return _decode_envelope(text)
+        except msgspec.ValidationError:
+            raise
+        except ValueError:
+            # The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark.
+            text = _encode(json.loads(text, parse_constant=str, parse_float=Raw))
+            return _decode_envelope(text)
+    except msgspec.ValidationError as error:
+        raise _misshapen(text, str(error)) from None
+    except ValueError as error:
+        raise InvalidInputError(f"the request is not valid JSON: {error}") from None
+
+
+def _misshapen(text: bytes, problem: str) -> InvalidInputError:
+    """msgspec points at an input by position. Callers know it by name."""
+    if position := re.search(r"`\$\.inputs\[(\d+)\]", problem):
+        with suppress(ValueError, LookupError):
+            inputs = msgspec.json.decode(text, type=_InputNames).inputs
+            return about("input", inputs[int(position[1])].name, problem)
+    return InvalidInputError(f"the JSON is not an inference request: {problem}")
+
+
+def _decode_inputs(inputs: list[_Input], binary: memoryview) -> Request:
+    tensors: Tensors = {}
+    input_parameters: dict[str, Parameters] = {}
+    for item in inputs:
+        try:
+            if item.name in tensors:
+                raise InvalidInputError(REPEATED)
+            dtype = dtype_of(item.datatype)
+            size = item.parameters.get("binary_data_size") if item.parameters else None
+            if size is None:
+                if item.data is _NO_DATA:
+                    raise InvalidInputError(
+                        "expected 'data' or the parameter 'binary_data_size', got neither"
+                    )
+                tensors[item.name] = decode_data(bytes(item.data), dtype, item.shape)
+            elif bytes(item.data) not in (b"", b"null", b"[]"):
+                raise InvalidInputError("expected 'data' or the parameter 'binary_data_size', got both")
+            elif type(size) is int and 0 <= size <= len(binary):
+                tensors[item.name] = decode_raw(binary[:size], dtype, item.shape)
+                binary = binary[size:]
+            else:
+                raise InvalidInputError(
+                    f"expected {shown(size)} bytes of binary data after the JSON, whose length is the header "
+                    f"Inference-Header-Content-Length, got {len(binary)}"
+                )
+        except InvalidInputError as error:
+            raise about("input", item.name, error) from None
+        if item.parameters and (parameters := own_parameters(item.parameters)):
+            input_parameters[item.name] = parameters
+    if binary:
+        raise InvalidInputError(f"expected the body to end with the last input, got {len(binary)} more bytes")
+    return Request(tensors, (), "", NOTHING, input_parameters)
+
+
+def _binary_outputs(envelope: _Envelope, signature: Signature) -> frozenset[str]:
+    by_default = (envelope.parameters or NOTHING).get("binary_data_output", False)
+    binary = []
+    for output in envelope.outputs or [_Output(spec.name) for spec in signature.outputs]:
+        parameters = output.parameters or NOTHING
+        check_output_parameters(output.name, parameters)
+        spec = signature.outputs_by_name.get(output.name)
+        if parameters.get("binary_data", by_default):
+            binary.append(output.name)
+        elif spec and spec.dtype is BF16:
+            raise about("output", output.name, "BF16 has no JSON form; ask for it with 'binary_data': true")
+    return frozenset(binary)
+
+
+def _decode_bare_tensor(body: bytes, signature: Signature) -> Request:
+    """With no JSON at all, the body is one row of the model's only input."""
+    required = signature.required_inputs
+    if len(required) != 1:
+        raise InvalidInputError(f"a body with no JSON needs a model with one input; this has {len(required)}")
+    spec = required[0]
+    shape = spec.wire_shape
+    if spec.dtype.hasobject:
+        return Request({spec.name: np.array([body], dtype=object).reshape([1] * len(shape))})
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1
+    if shape.count(-1) > 1:
+        raise about(
+            "input", spec.name, f"the size of a body with no JSON can't settle shape {spec.shape_text}"
+        )
+    free = len(body) // (spec.dtype.itemsize * abs(math.prod(shape)) or 1)
+    try:
+        tensor = decode_raw(body, spec.dtype, tuple(free if size == -1 else size for size in shape))
+    except InvalidInputError as error:
+        raise about("input", spec.name, error) from None
+    return Request({spec.name: tensor})

@@ -1,0 +1,85 @@
+"""Tensors from nested Python lists: the thorough route, which can say exactly what is wrong."""
+
+from itertools import accumulate, chain
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from batchline_protos.codecs.elements import MAX_RANK, element_count, narrowed, shaped, unfit
+from batchline_protos.datatypes import Array, DType, Shape
+from batchline_protos.errors import InvalidInputError
+
+_NON_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def tensor_from_values(values: object, dtype: DType, shape: Shape | None = None) -> Array:
+    """`values` may be flat, or nested along any of the axes. Without `shape`, the nesting is the shape."""
+    leaves, nesting = _flatten(values)
+    tensor = shaped(_convert(leaves, dtype), nesting if shape is None else shape)
+    if element_count(tensor.shape) and not {*accumulate(nesting, mul)} <= {1, *accumulate(tensor.shape, mul)}:
+        raise InvalidInputError(
+            f"expected data that is flat or nested as {list(tensor.shape)}, got it nested as {list(nesting)}"
+        )
+    return tensor
+
+
+def _flatten(values: object) -> tuple[list[Any], Shape]:
+    level: list[Any] = [values]
+    nesting: list[int] = []
+    while (types := set(map(type, level))) & {list, tuple}:
+        if not types <= {list, tuple}:
+            raise InvalidInputError(
+                "expected rows of equal depth, got ragged data that mixes lists and values"
+            )
+        lengths = set(map(len, level))
+        if len(lengths) > 1:
+            raise InvalidInputError(
+                f"expected rows of equal length, got ragged rows of {min(lengths)} and {max(lengths)} values"
+            )
+        if len(nesting) == MAX_RANK:
+            raise InvalidInputError(f"expected data nested at most {MAX_RANK} deep, got deeper")
+        nesting.append(lengths.pop())
+        level = list(chain.from_iterable(level))
+    return level, tuple(nesting)
+
+
+def _convert(leaves: list[Any], dtype: DType) -> Array:
+    convert = {"O": _string, "b": _boolean, "i": _integer, "u": _integer}.get(dtype.kind, _float)
+    wide = np.dtype(np.float64) if convert is _float else dtype
+    flat: Array = np.empty(len(leaves), wide)
+    for index, leaf in enumerate(leaves):
+        try:
+            flat[index] = convert(leaf)
+        except (ValueError, OverflowError):
+            raise unfit(leaf, dtype) from None
+    return narrowed(flat, dtype)
+
+
+def _string(leaf: object) -> bytes:
+    if isinstance(leaf, str):
+        return leaf.encode()
+    if isinstance(leaf, bytes):
+        return leaf
+    raise ValueError
+
+
+def _boolean(leaf: object) -> bool:
+    if isinstance(leaf, int) and leaf in (0, 1):
+        return bool(leaf)
+    raise ValueError
+
+
+def _integer(leaf: object) -> int:
+    if type(leaf) is int:
+        return leaf
+    if isinstance(leaf, float) and leaf.is_integer() and abs(leaf) < _LARGEST_EXACT_FLOAT:
+        return int(leaf)
+    raise ValueError
+
+
+def _float(leaf: object) -> float:
+    if isinstance(leaf, float) or type(leaf) is int or (isinstance(leaf, str) and leaf in _NON_FINITE):
+        return float(leaf)
+    raise ValueError

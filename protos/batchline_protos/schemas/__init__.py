@@ -1,0 +1,17 @@
+"""Protobuf messages, in a private pool: every client library claims the same names in the default one."""
+
+from importlib.resources import files
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+POOL = descriptor_pool.DescriptorPool()
+
+for _file in descriptor_pb2.FileDescriptorSet.FromString(
+    files(__name__).joinpath("inference.binpb").read_bytes()
+).file:
+    POOL.Add(_file)
+
+
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"inference.{name}"))
