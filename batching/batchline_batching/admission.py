@@ -1,0 +1,115 @@
+"""Checks a request before it is queued, and decides which others it may share a batch with."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from batchline_batching.job import Callback, Job, Layout
+from batchline_protos.datatypes import Array, Tensors
+from batchline_protos.errors import InvalidInputError, shown
+from batchline_protos.facts import ModelFacts
+from batchline_protos.messages import Parameter, Request
+
+DEFAULT_PRIORITY = 2
+_NAMED_PRIORITIES = {"high": 1, "normal": DEFAULT_PRIORITY, "low": 3}
+_SCHEDULING_PARAMETERS = frozenset({"priority", "timeout"})
+_MAX_REMEMBERED_LAYOUTS = 4096
+
+
+class Admission:
+    def __init__(self, facts: ModelFacts) -> None:
+        self._signature = facts.signature
+        self._verdict = facts.verdict
+        # Shapes repeat, so each is checked once and then only looked up.
+        self._layouts: dict[Hashable, Layout] = {}
+
+    def job(self, request: Request, callback: Callback, received: float, trace: Any = None) -> Job:
+        """Raises InvalidInputError if the request doesn't fit the model."""
+        inputs = request.inputs
+        key = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in inputs.items()])
+        layout = self._layouts.get(key)
+        if layout is None:
+            self._signature.check_inputs(inputs)
+            if len(self._layouts) >= _MAX_REMEMBERED_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[key] = self._layout(inputs)
+        if request.outputs:
+            self._signature.check_outputs(request.outputs)
+        nbytes = layout.nbytes + len(request.id)
+        if layout.has_strings:
+            nbytes += sum(sum(map(len, tensor.flat)) for tensor in inputs.values() if tensor.dtype.hasobject)
+        job = Job(
+            request, callback, received, trace, layout, layout.rows, nbytes, DEFAULT_PRIORITY, layout.shapes
+        )
+        padding = self._verdict.padding
+        if padding and layout.padded_shapes and _hides_padding(inputs[padding.mask]):
+            job.group, job.paddable = layout.padded_shapes, True
+        if request.parameters or request.input_parameters:
+            _apply_parameters(job)
+        return job
+
+    def _layout(self, inputs: Tensors) -> Layout:
+        tensors = inputs.values()
+        rowwise = (
+            self._verdict.independent
+            and len({tensor.shape[:1] for tensor in tensors}) == 1
+            and all(tensor.ndim and tensor.size for tensor in tensors)
+            # An optional input may have no row axis, and the verdict doesn't cover it.
+            and not any(self._signature.inputs_by_name[name].optional for name in inputs)
+        )
+        rows = len(next(iter(tensors))) if rowwise else 1
+        shapes = {name: list(inputs[name].shape) for name in sorted(inputs)}
+        if rowwise:
+            for shape in shapes.values():
+                shape[0] = -1
+        exact, padded = str(shapes), None
+        padding = self._verdict.padding
+        if (
+            rowwise
+            and padding
+            and len({shapes[name][axis] for name, axis in padding.input_axes.items()}) == 1
+        ):
+            for name, axis in padding.input_axes.items():
+                shapes[name][axis] = -1
+            padded = str(shapes)
+        return Layout(
+            rows=rows,
+            row_size=max(1, sum(tensor.size for tensor in tensors) // rows),
+            shapes=exact,
+            rowwise=rowwise,
+            padded_shapes=padded,
+            nbytes=sum(tensor.nbytes for tensor in tensors),
+            has_strings=any(tensor.dtype.hasobject for tensor in tensors),
+        )
+
+
+def _hides_padding(mask: Array) -> bool:
+    """A row that masks everything attends to everything, the padding included."""
+    ones = mask == 1
+    return bool(ones.all() or ((ones == (mask != 0)).all() and ones.reshape(len(mask), -1).any(axis=1).all()))
+
+
+def _apply_parameters(job: Job) -> None:
+    parameters = job.request.parameters
+    job.priority = _priority(parameters.get("priority", 0))
+    timeout = parameters.get("timeout", 0)
+    if isinstance(timeout, bool | str) or not 0 <= timeout < 1 << 64 or timeout != int(timeout):
+        raise InvalidInputError(f"parameter 'timeout': expected whole microseconds, got {shown(timeout)}")
+    job.timeout_us = int(timeout)
+    others = sorted(item for item in parameters.items() if item[0] not in _SCHEDULING_PARAMETERS)
+    by_input = sorted((name, sorted(own.items())) for name, own in job.request.input_parameters.items())
+    if others or by_input:
+        # As text, 1, 1.0 and True stay apart.
+        text = repr((others, by_input))
+        job.group = (job.group, text)
+        job.nbytes += len(text)
+
+
+def _priority(value: Parameter) -> int:
+    if isinstance(value, str) and value.lower() in _NAMED_PRIORITIES:
+        return _NAMED_PRIORITIES[value.lower()]
+    if type(value) is int and value >= 0:
+        return value or DEFAULT_PRIORITY
+    raise InvalidInputError(
+        f"parameter 'priority': expected an integer from 1 (first), 'high', 'normal' or 'low', "
+        f"got {shown(value)}"
+    )

@@ -1,0 +1,139 @@
+"""Joins requests into one batch, calls the worker, and gives each request its own part of the result."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from batchline_protos.datatypes import DATATYPES, Array, Tensors
+from batchline_protos.errors import ModelError
+from batchline_protos.facts import ModelFacts, Padding
+from batchline_protos.messages import NOTHING, Batch, Outcome, Reply, Request, Result
+
+Run: TypeAlias = Callable[[Batch], Result]
+
+
+class MismatchError(Exception):
+    """An output's shape shows that it can't be shared out among the requests."""
+
+
+class Assembler:
+    """Holds no state, so lanes share one. Whatever the worker raises passes through."""
+
+    def __init__(self, run: Run, facts: ModelFacts) -> None:
+        self._run = run
+        self._verdict = facts.verdict
+        self._specs = facts.signature.outputs_by_name
+        self._all_outputs = tuple(self._specs)
+
+    def run_alone(self, request: Request, threads: int) -> Outcome:
+        """Runs the request exactly as it came."""
+        rows = next((len(tensor) for tensor in request.inputs.values() if tensor.ndim), 1)
+        result = self._call(request.inputs, [request], [rows], threads)
+        if result.errors:
+            return result.errors[0]
+        return Reply(result.outputs, result.device, result.parameters.get(0, NOTHING))
+
+    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> list[Outcome]:
+        """Runs requests of one group together. Raises MismatchError if the rows don't add up."""
+        padding = self._verdict.padding
+        lengths = _differing_lengths(requests, padding) if padding else None
+        inputs = {}
+        for name in requests[0].inputs:
+            parts = [request.inputs[name] for request in requests]
+            if padding and lengths and name in padding.input_axes:
+                inputs[name] = _join_padded(parts, padding.input_axes[name], max(lengths))
+            else:
+                inputs[name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        total = sum(rows)
+        if total < (self._verdict.fixed_rows or 0):
+            total = self._verdict.fixed_rows or 0
+            # Copies of a real row are valid input to any model. Zeros may not be.
+            inputs = {name: tensor.take(range(total), axis=0, mode="clip") for name, tensor in inputs.items()}
+
+        result = self._call(inputs, requests, rows, threads)
+
+        for name, tensor in result.outputs.items():
+            if tensor.shape[:1] != (total,):
+                raise MismatchError(f"output {name!r} had shape {list(tensor.shape)} for {total} input rows")
+        replies = _share_out(result, requests, rows)
+        if padding and lengths:
+            _trim(replies, lengths, padding)
+        for index, parameters in result.parameters.items():
+            replies[index].parameters = parameters
+        outcomes: list[Outcome] = list(replies)
+        for index, error in result.errors.items():
+            outcomes[index] = error
+        return outcomes
+
+    def _call(
+        self, inputs: Tensors, requests: Sequence[Request], rows: Sequence[int], threads: int
+    ) -> Result:
+        """The result holds just the outputs wanted, each of its declared type."""
+        wanted = requests[0].outputs or self._all_outputs
+        if len(requests) > 1 and len(choices := {request.outputs for request in requests}) > 1:
+            names = {name for choice in choices for name in choice or self._all_outputs}
+            wanted = tuple(name for name in self._all_outputs if name in names)
+        result = self._run(Batch(inputs, wanted, requests, rows, threads))
+        outputs = {}
+        for name in wanted:
+            spec, tensor = self._specs[name], result.outputs.get(name)
+            if tensor is None:
+                if not spec.optional and len(result.errors) < len(requests):
+                    raise ModelError(f"the model did not return its output {name!r}")
+            elif tensor.dtype == spec.dtype:
+                outputs[name] = tensor
+            else:
+                came = DATATYPES.get(tensor.dtype, tensor.dtype)
+                raise ModelError(
+                    f"the model returned output {name!r} as {came}, but declares {spec.datatype}"
+                )
+        return Result(outputs, result.device, result.errors, result.parameters)
+
+
+def _differing_lengths(requests: Sequence[Request], padding: Padding) -> list[int] | None:
+    axis = padding.input_axes[padding.mask]
+    lengths = [request.inputs[padding.mask].shape[axis] for request in requests]
+    return lengths if len(set(lengths)) > 1 else None
+
+
+def _join_padded(parts: list[Array], axis: int, length: int) -> Array:
+    shape = list(parts[0].shape)
+    shape[0], shape[axis] = sum(map(len, parts)), length
+    joined = np.zeros(shape, parts[0].dtype)
+    start = 0
+    for part in parts:
+        _first(joined[start : start + len(part)], axis, part.shape[axis])[...] = part
+        start += len(part)
+    return joined
+
+
+def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:
+    outputs, device = result.outputs, result.device
+    replies = []
+    start = 0
+    for request, count in zip(requests, rows, strict=True):
+        stop = start + count
+        own = {}
+        for name in request.outputs or outputs:
+            if name in outputs:
+                own[name] = outputs[name][start:stop]
+        replies.append(Reply(own, device))
+        start = stop
+    return replies
+
+
+def _trim(replies: list[Reply], lengths: list[int], padding: Padding) -> None:
+    longest = max(lengths)
+    for reply, length in zip(replies, lengths, strict=True):
+        for name, axis in padding.output_axes.items():
+            tensor = reply.outputs.get(name)
+            if tensor is None:
+                continue
+            if tensor.shape[axis : axis + 1] != (longest,):
+                raise MismatchError(f"output {name!r} had shape {list(tensor.shape)} for length {longest}")
+            reply.outputs[name] = _first(tensor, axis, length)
+
+
+def _first(tensor: Array, axis: int, count: int) -> Array:
+    return tensor[(slice(None),) * axis + (slice(count),)]

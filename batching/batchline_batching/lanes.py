@@ -1,0 +1,61 @@
+"""Runs planned batches, on threads or on the event loop itself, and times them."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+from msgspec import Struct
+
+from batchline_batching.assembly import Assembler, Run
+from batchline_batching.planner import Plan
+from batchline_protos.facts import ModelFacts
+from batchline_protos.messages import Outcome
+
+Clock = Callable[[], float]
+
+
+class Completion(Struct):
+    plan: Plan
+    result: list[Outcome] | BaseException
+    """One outcome for each job, or what the whole batch raised."""
+    started: float
+    finished: float
+    cost_seconds: float
+
+
+class Lanes:
+    def __init__(
+        self,
+        run: Run,
+        facts: ModelFacts,
+        loop: asyncio.AbstractEventLoop,
+        executor: Executor,
+        clock: Clock = time.perf_counter,
+    ) -> None:
+        self.loop = loop
+        self.clock = clock
+        self._assembler = Assembler(run, facts)
+        self._executor = executor
+        # For work that only computes, the thread's own time leaves out waits for a core and for the GIL.
+        # Elsewhere than on Linux that clock is too coarse.
+        self._cost_clock = time.thread_time if facts.cost_follows_shape and sys.platform == "linux" else clock
+
+    def start(self, plan: Plan, on_completion: Callable[[Completion], None]) -> None:
+        """Runs the plan on a lane, and wakes the loop once."""
+        self._executor.submit(lambda: self.loop.call_soon_threadsafe(on_completion, self.run(plan)))
+
+    def run(self, plan: Plan) -> Completion:
+        """Never raises. Of the jobs it reads only their requests and rows, which don't change meanwhile."""
+        started, cost_before = self.clock(), self._cost_clock()
+        result: list[Outcome] | BaseException
+        try:
+            if plan.rowwise:
+                requests, rows = [job.request for job in plan.jobs], [job.rows for job in plan.jobs]
+                result = self._assembler.run_rows(requests, rows, plan.threads)
+            else:
+                result = [self._assembler.run_alone(plan.jobs[0].request, plan.threads)]
+        except BaseException as error:  # A worker's `sys.exit` must not strand its callers.
+            result = error
+        return Completion(plan, result, started, self.clock(), self._cost_clock() - cost_before)

@@ -1,0 +1,278 @@
+"""Takes one model's requests from arrival to their one callback."""
+
+import asyncio
+import logging
+from typing import Any
+
+from batchline_batching.admission import Admission
+from batchline_batching.arbiter import Arbiter
+from batchline_batching.assembly import MismatchError
+from batchline_batching.job import Callback, Job, Split
+from batchline_batching.lanes import Completion, Lanes
+from batchline_batching.observer import Observer
+from batchline_batching.options import BatchOptions
+from batchline_batching.planner import Plan, Planner
+from batchline_batching.queue import Queue
+from batchline_protos.errors import BatchlineError, ExpiredError, ModelError, UnavailableError
+from batchline_protos.facts import ModelFacts
+from batchline_protos.messages import Outcome, Reply, Request
+
+log = logging.getLogger("batchline.batching")
+
+
+def lane_count(facts: ModelFacts, options: BatchOptions, cores: int) -> int:
+    wanted = options.lanes or max(1, cores // facts.thread_counts[0])
+    return min(wanted, facts.concurrency or wanted)
+
+
+class Scheduler:
+    """Every method runs on the event loop, which alone owns the queue, the timers and the callbacks."""
+
+    def __init__(
+        self,
+        name: str,
+        facts: ModelFacts,
+        options: BatchOptions,
+        lanes: Lanes,
+        arbiter: Arbiter,
+        observer: Observer,
+    ) -> None:
+        self._name = name
+        self._options = options
+        self._lanes = lanes
+        self._loop = lanes.loop
+        self._arbiter = arbiter
+        self._observer = observer
+        self._admission = Admission(facts)
+        self._queue = Queue(options.max_queue, options.max_queue_bytes)
+        self._planner = Planner(facts, options)
+        self._lane_count = lane_count(facts, options, arbiter.cores)
+        self._cores_per_lane = facts.thread_counts[0]
+        self._running: set[Plan] = set()
+        self._dispatch_due = False
+        self._hold_timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    @property
+    def queue_depth(self) -> int:
+        return self._queue.depth
+
+    @property
+    def max_rows(self) -> int:
+        """The most rows in a batch, or 0 if requests run alone."""
+        return self._planner.max_rows if self._planner.batching else 0
+
+    @property
+    def cores_held(self) -> int:
+        return len(self._running) * self._cores_per_lane
+
+    # Arrival
+
+    def submit(self, request: Request, callback: Callback, received: float, trace: Any = None) -> Job:
+        """Either raises a BatchlineError, or calls `callback` exactly once, later."""
+        if self._closed:
+            raise self._stopping()
+        job = self._admission.job(request, callback, received, trace)
+        displaced = () if self._queue.has_room(job) else self._displaced_by(job)
+        self._queue.add(job)
+        if job.timeout_us:
+            remaining = received + job.timeout_us / 1e6 - self._lanes.clock()
+            job.timer = self._loop.call_later(remaining, self._expire, job)
+        for other in displaced:
+            self.fail(other, self._full("a request of higher priority took this one's place"))
+        if not self._dispatch_due and len(self._running) < self._lane_count:
+            self._dispatch_soon()
+        return job
+
+    def _displaced_by(self, job: Job) -> list[Job]:
+        if self._dispatch_due:
+            # A burst must not be refused while a lane stands idle.
+            self._start_batches(inline_allowed=False)
+            if self._queue.has_room(job):
+                return []
+        displaced = self._queue.displaced_by(job)
+        if displaced is None:
+            raise self._full(f"{self._queue.depth} requests are waiting (--max-queue, --max-queue-bytes)")
+        return displaced
+
+    # Forming batches
+
+    def _dispatch_soon(self) -> None:
+        """Requests that are read in the same turn of the loop can share a batch, and none waits for it."""
+        self._dispatch_due = True
+        self._loop.call_soon(self.dispatch)
+
+    def dispatch(self) -> None:
+        self._dispatch_due = False
+        self._start_batches(inline_allowed=True)
+
+    def _start_batches(self, *, inline_allowed: bool) -> None:
+        while self._queue.depth and len(self._running) < self._lane_count and (plan := self._ripe_plan()):
+            if inline_allowed and self._planner.runs_inline(plan):
+                self._take(plan)
+                self._complete(self._lanes.run(plan))
+                if self._queue.depth and not self._dispatch_due:
+                    self._dispatch_soon()
+                return
+            cores_to_spare = self._arbiter.mostly_idle
+            if not self._arbiter.acquire(self, self._cores_per_lane, insist=self._options.lanes is not None):
+                return
+            self._take(plan)
+            if self._lane_count == 1 or (cores_to_spare and not self._queue.depth):
+                plan.threads = self._planner.threads_when_idle(plan)
+            self._running.add(plan)
+            self._lanes.start(plan, self._lane_finished)
+
+    def _ripe_plan(self) -> Plan | None:
+        if not self._options.max_delay_ms:
+            return self._planner.plan(self._queue.first_group())
+        waits = []
+        for group in self._queue.groups_in_turn():
+            plan = self._planner.plan(group)
+            oldest = plan.jobs[0]
+            waits.append(oldest.received + self._options.max_delay_ms / 1000 - self._lanes.clock())
+            if plan.full or waits[-1] <= 0 or oldest.retried or oldest.split:
+                return plan
+        if self._hold_timer:
+            self._hold_timer.cancel()
+        self._hold_timer = self._loop.call_later(min(waits), self.dispatch)
+        return None
+
+    def _take(self, plan: Plan) -> None:
+        """Moves the plan's rows out of the queue. An oversize job gives a piece of itself."""
+        oldest = plan.jobs[0]
+        if plan.rows < oldest.rows:
+            oldest.split = oldest.split or Split(oldest)
+            plan.jobs[0] = oldest.split.cut(plan.rows)
+            return
+        self._queue.remove(plan.jobs)
+        if oldest.split:
+            plan.jobs[0] = oldest.split.cut(oldest.rows)
+
+    # Completion
+
+    def _lane_finished(self, completion: Completion) -> None:
+        self._running.remove(completion.plan)
+        self._complete(completion)
+        self._arbiter.release(self, self._cores_per_lane)
+
+    def _complete(self, completion: Completion) -> None:
+        plan, result = completion.plan, completion.result
+        failed = isinstance(result, BaseException)
+        self._observer.batch_ran(plan.jobs, plan.rows, completion.started, completion.finished, failed)
+        if isinstance(result, list):
+            self._planner.record(plan, completion.cost_seconds)
+            self._deliver(completion, result)
+        elif isinstance(result, MismatchError):
+            self._stop_batching(str(result), plan.jobs)
+        elif len(plan.jobs) > 1:
+            # Only a request that fails alone is guilty, and only then is the message about its own data.
+            self._planner.record_failure(plan)
+            middle = len(plan.jobs) // 2
+            self._retry(plan.jobs[:middle])
+            self._retry(plan.jobs[middle:])
+        elif isinstance(result, BatchlineError):
+            self.fail(plan.jobs[0], result)
+        else:
+            log.error("model %r failed", self._name, exc_info=result)
+            kind = type(result).__name__
+            self.fail(plan.jobs[0], ModelError(f"model {self._name!r} raised {kind}; see the server's log"))
+
+    def _deliver(self, completion: Completion, outcomes: list[Outcome]) -> None:
+        answered = []
+        for job, outcome in zip(completion.plan.jobs, outcomes, strict=True):
+            if job.callback is None:
+                continue
+            if not isinstance(outcome, Reply):
+                self.fail(job, outcome)
+            elif job.piece_of:
+                self._collect(job, job.piece_of, outcome, completion)
+            elif self._end(job, outcome):
+                answered.append(job)
+        self._observer.answered(answered, completion.started, completion.finished)
+
+    def _collect(self, piece: Job, split: Split, reply: Reply, completion: Completion) -> None:
+        try:
+            joined = split.collect(piece, reply, completion.started)
+        except (ValueError, KeyError):
+            self._stop_batching("the pieces of one request gave outputs that differ in shape", [piece])
+            return
+        if joined and self._end(split.whole, joined):
+            self._observer.answered([split.whole], split.started, completion.finished)
+
+    def _retry(self, jobs: list[Job]) -> None:
+        """Queues the jobs again as a group of their own. Being the oldest, they go first."""
+        group = object()
+        for job in jobs:
+            if job.callback:
+                job.group, job.retried = group, True
+                self._queue.add(job)
+
+    def _stop_batching(self, reason: str, jobs: list[Job]) -> None:
+        if self._planner.batching:
+            self._planner.batching = False
+            log.warning("model %r is no longer batched: %s", self._name, reason)
+        partly_run = [job for group in self._queue.groups_in_turn() for job in group if job.split]
+        for job in [*jobs, *partly_run]:
+            if job.callback:
+                whole = job.piece_of.whole if job.piece_of else job
+                self._withdraw(whole)
+                whole.rows = whole.layout.rows
+                self._retry([whole])
+
+    # Endings
+
+    def fail(self, job: Job, error: BatchlineError) -> None:
+        """Ends a job now, unless it has ended. If it is running, its result will be discarded."""
+        if job.callback is None:
+            return
+        if job.piece_of:
+            job = job.piece_of.whole
+        self._withdraw(job)
+        self._end(job, error)
+
+    def close(self) -> None:
+        """Fails every job that has not ended, and refuses new ones."""
+        self._closed = True
+        if self._hold_timer:
+            self._hold_timer.cancel()
+        running = [job for plan in self._running for job in plan.jobs]
+        for job in running + [job for group in self._queue.groups_in_turn() for job in group]:
+            self.fail(job, self._stopping())
+
+    def _withdraw(self, job: Job) -> None:
+        self._queue.remove([job])
+        if job.split:
+            for piece in job.split.pieces:
+                self._queue.remove([piece])
+                piece.callback = piece.piece_of = None
+            job.split = None
+
+    def _end(self, job: Job, outcome: Outcome) -> bool:
+        """Makes the job's one callback. Returns whether the caller got a reply, and reports it if not."""
+        callback, job.callback = job.callback, None
+        if job.split:
+            self._withdraw(job)
+        if job.timer:
+            job.timer.cancel()
+            job.timer = None
+        assert callback is not None
+        try:
+            outcome = callback(outcome) or outcome
+        except Exception:  # One caller's fault must not strand the rest of the batch.
+            log.exception("a reply from model %r could not be delivered", self._name)
+            outcome = ModelError("the reply could not be delivered")
+        if isinstance(outcome, Reply):
+            return True
+        self._observer.failed(outcome, job.received)
+        return False
+
+    def _expire(self, job: Job) -> None:
+        message = f"Request timeout expired: no answer within its 'timeout' of {job.timeout_us} microseconds"
+        self.fail(job, ExpiredError(message))
+
+    def _full(self, detail: str) -> UnavailableError:
+        return UnavailableError(f"Exceeds maximum queue size of model {self._name!r}: {detail}")
+
+    def _stopping(self) -> UnavailableError:
+        return UnavailableError(f"model {self._name!r} is stopping")
