@@ -1,0 +1,79 @@
+"""Reads an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from batchline_protos.errors import SetupError
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """External weights stay on disk."""
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if model.HasField("graph"):
+        return model
+    with path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            raise SetupError("it is a Git LFS pointer, not the model; run `git lfs pull`")
+    raise SetupError("it is not an ONNX model: the file is empty, cut short or of another format")
+
+
+def unzip_maps(model: onnx.ModelProto) -> bool:
+    """scikit-learn classifiers end in ZipMap, which turns a tensor of scores into maps that the protocol
+    can't carry. Makes each such output the tensor itself, and says whether there was any."""
+    outputs = {output.name: output for output in model.graph.output}
+    nodes = [node for node in model.graph.node if node.op_type == "ZipMap" and node.output[0] in outputs]
+    for node in nodes:
+        classes = max(len(attribute.ints) + len(attribute.strings) for attribute in node.attribute)
+        scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, classes])
+        outputs[node.output[0]].type.CopyFrom(scores)
+        node.CopyFrom(onnx.helper.make_node("Identity", list(node.input), list(node.output), node.name))
+    if nodes and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
+        model.opset_import.add(domain="", version=13)
+    return bool(nodes)
+
+
+def fp32_twins(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """ONNX Runtime returns no BF16 array. Returns what to add to the model so that each such output has an
+    FP32 twin, and the twins' names."""
+    addition = onnx.ModelProto()
+    twins = {
+        output.name: f"{output.name}/as_fp32"
+        for output in model.graph.output
+        if output.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+    }
+    for name, twin in twins.items():
+        addition.graph.node.append(onnx.helper.make_node("Cast", [name], [twin], to=onnx.TensorProto.FLOAT))
+        addition.graph.output.append(onnx.helper.make_tensor_value_info(twin, onnx.TensorProto.FLOAT, None))
+    return addition, twins
+
+
+def weight_bytes(model: onnx.ModelProto) -> int:
+    return sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for tensor in model.graph.initializer
+    )
+
+
+def describe(model: onnx.ModelProto) -> dict[str, str]:
+    operators = Counter(node.op_type for node in model.graph.node)
+    subgraphs = [
+        f"{node.name or node.op_type}.{attribute.name} ({len(attribute.g.node)} nodes)"
+        for node in model.graph.node
+        for attribute in node.attribute
+        if attribute.HasField("g")
+    ]
+    details = {
+        "producer": f"{model.producer_name} {model.producer_version}".strip(),
+        "opsets": ", ".join(f"{opset.domain or 'ai.onnx'} {opset.version}" for opset in model.opset_import),
+        "weights": f"{weight_bytes(model):,} bytes",
+        "operators": ", ".join(f"{name} x{count}" for name, count in operators.most_common()),
+        "subgraphs": ", ".join(subgraphs),
+    }
+    return {label: text for label, text in details.items() if text}

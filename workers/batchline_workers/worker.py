@@ -1,0 +1,68 @@
+"""The contract between the server and the code that runs one kind of model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from batchline_protos.datatypes import Tensors, as_tensor
+from batchline_protos.errors import InvalidInputError, ModelError
+from batchline_protos.facts import ModelFacts, Verdict
+from batchline_protos.messages import Batch, Result
+from batchline_protos.signature import Signature, TensorSpec
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    thread_counts: tuple[int, ...] = (1,)
+    """The values of `Batch.threads` that the server would like to choose from, ascending."""
+    lanes: int = 1
+    """The most calls that the server would like to overlap."""
+
+
+class Worker:
+    """Runs one model.
+
+    A simple worker sets the attributes below and writes `infer`. One that needs more overrides `load` and
+    `run`. Raise `InvalidInputError` for what is the request's fault: any other exception is the model's.
+    """
+
+    suffixes: ClassVar[Sequence[str]] = ()
+    """The files that it serves, as in ".onnx"."""
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
+    independent_rows: bool = False
+    """A promise that each output row depends only on the same input row, and that running one twice is
+    harmless. Without it, requests run alone and whole."""
+    concurrency: int | None = 1
+    """How many calls may overlap. None is any number."""
+
+    def __init__(self, path: Path, options: WorkerOptions) -> None:
+        """Cheap: the expensive work belongs in `load`."""
+        self.path = path
+        self.options = options
+
+    def load(self) -> ModelFacts:
+        """Called once, off the event loop. Raise `SetupError` to say why the model can't be served."""
+        declares = "declares" if self.independent_rows else "does not declare"
+        return ModelFacts(
+            Signature(tuple(self.inputs), tuple(self.outputs)),
+            Verdict(self.independent_rows, f"its worker {declares} independent_rows"),
+            concurrency=self.concurrency,
+        )
+
+    def infer(self, inputs: Tensors) -> Mapping[str, object]:
+        """Named arrays to named arrays. Both are copied, so it may change the first and reuse the second."""
+        raise NotImplementedError(f"{type(self).__name__} must define infer or run")
+
+    def run(self, batch: Batch) -> Result:
+        outputs = self.infer({name: tensor.copy() for name, tensor in batch.inputs.items()})
+        try:
+            return Result(
+                {name: as_tensor(outputs[name]).copy() for name in batch.outputs if name in outputs}
+            )
+        except InvalidInputError as error:
+            raise ModelError(f"the model returned an output that is not a tensor: {error}") from None
+
+    def close(self) -> None:
+        """Releases everything. Also called after a failed `load`."""
