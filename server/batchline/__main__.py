@@ -1,0 +1,3 @@
+from batchline.cli.main import main
+
+main()

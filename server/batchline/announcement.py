@@ -1,0 +1,28 @@
+"""Tells the user that the server is ready, with a command that calls it."""
+
+import logging
+import shlex
+from urllib.parse import quote
+
+from batchline.models.descriptions import sample_request
+from batchline.models.registry import Registry
+
+log = logging.getLogger("batchline")
+
+_MAX_PRINTED_BYTES = 600
+
+
+def announce(registry: Registry, url: str) -> None:
+    model = next(iter(registry.models.values()))
+    # An address that means "all of them" can be listened on, but not called.
+    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    model_url = f"{url}/v2/models/{quote(model.name)}"
+    body = sample_request(model)
+    infer, sample = shlex.quote(f"{model_url}/infer"), shlex.quote(f"{model_url}/sample")
+    if body is None:
+        command = f"curl {shlex.quote(model_url)}"
+    elif len(body) <= _MAX_PRINTED_BYTES:
+        command = f"curl {infer} -d {shlex.quote(body.decode())}"
+    else:
+        command = f"curl -s {sample} | curl {infer} --data-binary @-"
+    log.info("ready; try: %s", command)

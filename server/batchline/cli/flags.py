@@ -1,0 +1,59 @@
+"""Makes a flag and a `BATCHLINE_*` variable of each option, for every command that takes it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+from msgspec import Struct
+from msgspec.structs import FieldInfo, fields
+
+from batchline.options import LogOptions, checked
+from batchline.telemetry.logs import configure_logging
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or a model folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+Overrides = dict[str, object]
+"""The options that the user gave, and only those, so that a file can supply the rest."""
+
+
+def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Each named parameter of the command becomes the flags of its group, and is passed as `Overrides`.
+    Logging is set up before the command runs."""
+    groups["logging"] = LogOptions
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            for parameter, group in groups.items():
+                given = {name: arguments.pop(name) for name in group.__struct_fields__}
+                arguments[parameter] = {name: value for name, value in given.items() if value is not None}
+            configure_logging(checked(LogOptions, arguments.pop("logging"), "options"))
+            command(**arguments)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
+        parameters = own + [_flag(field) for group in groups.values() for field in fields(group)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _flag(field: FieldInfo) -> inspect.Parameter:
+    annotated = field.type if get_origin(field.type) is Annotated else get_args(field.type)[0]
+    kind, meta = get_args(annotated)
+    default = "" if field.default is None or kind is bool else f" Default: {field.default}."
+    option = typer.Option(
+        f"--{field.name.replace('_', '-')}",
+        envvar=f"BATCHLINE_{field.name.upper()}",
+        show_envvar=False,
+        case_sensitive=False,
+        help=meta.description + default,
+    )
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )

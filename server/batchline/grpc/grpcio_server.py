@@ -1,0 +1,101 @@
+"""Serves the method table on grpcio."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+
+from batchline.grpc.table import Metadata, MethodTable, Stream, Unary, awaitable_answer, status_of
+from batchline.options import ServerOptions
+from batchline_protos.errors import BatchlineError, SetupError
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+_MAX_PENDING_CALLS = 1 << 16
+_FOREVER_SECONDS = 1e8
+
+
+class GrpcioServer:
+    def __init__(self, table: MethodTable, options: ServerOptions) -> None:
+        self._server = grpc.aio.server(
+            handlers=[_Router(table)],
+            options=[
+                ("grpc.max_receive_message_length", options.max_request_bytes),
+                # By default a second server would share the port, and take half of the callers.
+                ("grpc.so_reuseport", 0),
+                # By default calls are cancelled once a thousand of them wait for Python to pick them up.
+                ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
+                ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
+            ],
+        )
+        wanted = options.address(options.grpc_port)
+        try:
+            self.address = options.address(self._server.add_insecure_port(wanted))
+        except RuntimeError:
+            raise SetupError(
+                f"can't listen for gRPC on {wanted}: it is in use or not allowed; choose another --grpc-port"
+            ) from None
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def drain(self) -> None:
+        """Stops accepting, and returns once every accepted call has been answered."""
+        await self._server.stop(_FOREVER_SECONDS)
+
+
+class _Router(grpc.GenericRpcHandler):
+    def __init__(self, table: MethodTable) -> None:
+        self._handlers = {
+            path: _unary_handler(method) if isinstance(method, Unary) else _stream_handler(method)
+            for path, method in table.items()
+        }
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self._handlers.get(handler_call_details.method)
+
+
+def _unary_handler(method: Unary) -> Any:
+    async def handle(payload: bytes, context: Context) -> bytes:
+        answer, respond = awaitable_answer()
+        try:
+            abandon = method.start(payload, _metadata(context), respond)
+        except BatchlineError as error:
+            await _abort(context, error)
+        try:
+            result, metadata = await answer
+        finally:
+            if abandon:
+                abandon()
+        if metadata:
+            await context.send_initial_metadata(tuple(metadata.items()))
+            context.set_trailing_metadata(tuple(metadata.items()))
+        if isinstance(result, BatchlineError):
+            await _abort(context, result)
+        return result
+
+    return grpc.unary_unary_rpc_method_handler(handle)
+
+
+def _stream_handler(method: Stream) -> Any:
+    async def handle(payloads: AsyncIterator[bytes], context: Context) -> None:
+        def set_trailers(metadata: Metadata) -> None:
+            context.set_trailing_metadata(tuple(metadata.items()))
+
+        try:
+            async with aclosing(method.run(aiter(payloads), _metadata(context), set_trailers)) as replies:
+                async for reply in replies:
+                    await context.write(reply)
+        except BatchlineError as error:
+            await _abort(context, error)
+
+    return grpc.stream_stream_rpc_method_handler(handle)
+
+
+def _metadata(context: Context) -> Metadata:
+    return {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
+
+
+async def _abort(context: Context, error: BatchlineError) -> NoReturn:
+    code, message = status_of(error)
+    await context.abort(grpc.StatusCode[code], message)

@@ -1,0 +1,136 @@
+"""gRPC inference, unary and streaming."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from typing import Any, cast
+
+from batchline.grpc.table import Abandon, Answer, Metadata, Respond, awaitable_answer
+from batchline.inference import Inference
+from batchline.models.registry import Registry
+from batchline.options import ServerOptions
+from batchline_protos.codecs import grpc
+from batchline_protos.errors import BatchlineError, UnavailableError
+from batchline_protos.messages import Reply, Request
+from batchline_protos.schemas import message_class
+
+_StreamResponse = message_class("ModelStreamInferResponse")
+# Reading stops while a stream has this many replies owed, so a fast sender is slowed and not refused.
+_MAX_OWED_REPLIES = 128
+
+
+class _GrpcInference(Inference[bytes]):
+    transport = "grpc"
+
+    def __init__(self, options: ServerOptions, message: Any, metadata: Metadata, respond: Respond) -> None:
+        self._message = message
+        self._metadata = metadata
+        self._respond = respond
+        self.request_id = message.id
+        self._form = options.grpc_outputs
+        if self._form == "mirror":
+            self._form = "raw" if message.raw_input_contents or not message.inputs else "typed"
+
+    def decode(self) -> Request:
+        message, self._message = self._message, None
+        return grpc.decode_request(message)
+
+    def encode(self, reply: Reply) -> bytes:
+        response = grpc.InferResponse()
+        self._fill(response, reply)
+        return bytes(response.SerializeToString())
+
+    def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
+        self._respond(answer, trace_headers)
+
+    def caller_headers(self) -> Mapping[str, str]:
+        return self._metadata
+
+    def _fill(self, response: Any, reply: Reply) -> None:
+        response.model_name, response.model_version = self.model.name, self.model.version
+        response.id = self.request_id
+        grpc.encode_reply(response, reply, raw=self._form != "typed", typed=self._form != "raw")
+
+
+class _StreamedInference(_GrpcInference):
+    """A failure is a message like any other, and leaves the stream open."""
+
+    def encode(self, reply: Reply) -> bytes:
+        wrapper = _stream_response(self.request_id)
+        self._fill(wrapper.infer_response, reply)
+        return bytes(wrapper.SerializeToString())
+
+    def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
+        if isinstance(answer, BatchlineError):
+            answer = _stream_response(self.request_id, str(answer) or answer.outcome).SerializeToString()
+        self._respond(answer, trace_headers)
+
+
+def _stream_response(request_id: str, error_message: str = "") -> Any:
+    wrapper = _StreamResponse(error_message=error_message)
+    wrapper.infer_response.id = request_id
+    wrapper.infer_response.parameters["triton_final_response"].bool_param = True
+    return wrapper
+
+
+class InferMethods:
+    def __init__(self, registry: Registry, options: ServerOptions) -> None:
+        self._registry = registry
+        self._options = options
+
+    def unary(self, payload: bytes, metadata: Metadata, respond: Respond) -> Abandon:
+        return self._start(_GrpcInference, payload, metadata, respond)
+
+    async def stream(
+        self, payloads: AsyncIterator[bytes], metadata: Metadata, set_trailers: Callable[[Metadata], None]
+    ) -> AsyncGenerator[bytes, None]:
+        """Requests run side by side. Replies keep their order, for callers that send no ids.
+
+        When the server stops, the stream reads no more, sends what it owes, and ends as UNAVAILABLE.
+        """
+        owed: deque[tuple[Answer, Abandon]] = deque()
+        reading: asyncio.Future[bytes | None] | None = None
+        more_to_read = True
+        stopping = asyncio.ensure_future(self._registry.stopping.wait())
+        try:
+            while owed or more_to_read:
+                if owed and owed[0][0].done():
+                    answer, trace_headers = owed.popleft()[0].result()
+                    set_trailers(trace_headers)
+                    yield cast(bytes, answer)
+                elif reading and reading.done():
+                    payload, reading = reading.result(), None
+                    more_to_read = payload is not None
+                    if payload is not None:
+                        owed.append(self._start_streamed(payload, metadata))
+                elif stopping.done():
+                    if not owed:
+                        raise UnavailableError("the server is stopping")
+                    await asyncio.wait([owed[0][0]])
+                else:
+                    if more_to_read and not reading and len(owed) < _MAX_OWED_REPLIES:
+                        reading = asyncio.ensure_future(anext(payloads, None))
+                    awaited = [stopping, reading, owed[0][0] if owed else None]
+                    await asyncio.wait(filter(None, awaited), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            if reading:
+                reading.cancel()
+            for _, abandon in owed:
+                abandon()
+
+    def _start_streamed(self, payload: bytes, metadata: Metadata) -> tuple[Answer, Abandon]:
+        answer, respond = awaitable_answer()
+        try:
+            return answer, self._start(_StreamedInference, payload, metadata, respond)
+        except BatchlineError as error:
+            respond(_stream_response("", str(error)).SerializeToString(), {})
+            return answer, lambda: None
+
+    def _start(
+        self, kind: type[_GrpcInference], payload: bytes, metadata: Metadata, respond: Respond
+    ) -> Abandon:
+        message = grpc.parse(grpc.InferRequest, payload)
+        inference = kind(self._options, message, metadata, respond)
+        inference.start(self._registry, message.model_name, message.model_version)
+        return inference.abandon

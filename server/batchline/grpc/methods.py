@@ -1,0 +1,101 @@
+"""The method table: inference, health and reflection."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any
+
+from grpc_health.v1 import health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from batchline.grpc.handler import InferMethods
+from batchline.grpc.table import MethodTable, Stream, Unary, immediate
+from batchline.models import descriptions
+from batchline.models.registry import Registry
+from batchline.options import ServerOptions
+from batchline_protos.codecs.grpc import parse
+from batchline_protos.errors import NotFoundError, shown
+from batchline_protos.schemas import POOL, message_class
+
+_INFERENCE = "inference.GRPCInferenceService"
+_HEALTH = "grpc.health.v1.Health"
+_REFLECTION = "grpc.reflection.v1alpha.ServerReflection"
+_WATCH_INTERVAL_SECONDS = 0.25
+
+for _module in (health_pb2, reflection_pb2):
+    POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
+
+
+def method_table(registry: Registry, options: ServerOptions) -> MethodTable:
+    return _inference_methods(registry, options) | _health_methods(registry) | _reflection_methods()
+
+
+def _inference_methods(registry: Registry, options: ServerOptions) -> MethodTable:
+    def model_ready(request: Any) -> dict[str, Any]:
+        # Clients poll this for a model that may not exist yet, and expect false as from REST.
+        with suppress(NotFoundError):
+            return {"ready": registry.is_ready(request.name, request.version)}
+        return {"ready": False}
+
+    def statistics(request: Any) -> dict[str, Any]:
+        models = [registry.find(request.name, request.version)] if request.name else registry.models.values()
+        return descriptions.model_statistics(models)
+
+    queries: dict[str, Callable[[Any], dict[str, Any]]] = {
+        "ServerLive": lambda _: {"live": True},
+        "ServerReady": lambda _: {"ready": registry.ready},
+        "ServerMetadata": lambda _: descriptions.server_metadata(),
+        "ModelReady": model_ready,
+        "ModelMetadata": lambda asked: descriptions.model_metadata(registry.find(asked.name, asked.version)),
+        "ModelConfig": lambda asked: {
+            "config": descriptions.model_config(registry.find(asked.name, asked.version))
+        },
+        "ModelStatistics": statistics,
+    }
+    infer = InferMethods(registry, options)
+    methods: MethodTable = {"ModelInfer": Unary(infer.unary), "ModelStreamInfer": Stream(infer.stream)}
+    for name, answer in queries.items():
+        methods[name] = immediate(message_class(f"{name}Request"), message_class(f"{name}Response"), answer)
+    return {f"/{_INFERENCE}/{name}": method for name, method in methods.items()}
+
+
+def _health_methods(registry: Registry) -> MethodTable:
+    def status(service: str) -> str:
+        if service not in ("", _INFERENCE):
+            return "SERVICE_UNKNOWN"
+        return "SERVING" if registry.ready else "NOT_SERVING"
+
+    def check(request: Any) -> dict[str, Any]:
+        if status(request.service) == "SERVICE_UNKNOWN":
+            raise NotFoundError(f"unknown service {shown(request.service)}")
+        return {"status": status(request.service)}
+
+    async def watch(payloads: AsyncIterator[bytes], *_: object) -> AsyncGenerator[bytes, None]:
+        service = parse(health_pb2.HealthCheckRequest, await anext(payloads, b"")).service
+        reported = None
+        while True:
+            stopping = registry.stopping.is_set()
+            if status(service) != reported:
+                reported = status(service)
+                yield health_pb2.HealthCheckResponse(status=reported).SerializeToString()
+            if stopping:
+                return
+            await asyncio.sleep(_WATCH_INTERVAL_SECONDS)
+
+    return {
+        f"/{_HEALTH}/Check": immediate(health_pb2.HealthCheckRequest, health_pb2.HealthCheckResponse, check),
+        f"/{_HEALTH}/Watch": Stream(watch),
+    }
+
+
+def _reflection_methods() -> MethodTable:
+    servicer = reflection.aio.ReflectionServicer([_INFERENCE, _HEALTH, _REFLECTION], POOL)
+
+    async def reflect(payloads: AsyncIterator[bytes], *_: object) -> AsyncGenerator[bytes, None]:
+        requests = (parse(reflection_pb2.ServerReflectionRequest, payload) async for payload in payloads)
+        async for response in servicer.ServerReflectionInfo(requests, None):
+            yield response.SerializeToString()
+
+    # The two versions are the same on the wire.
+    services = (_REFLECTION, _REFLECTION.replace("v1alpha", "v1"))
+    return {f"/{service}/ServerReflectionInfo": Stream(reflect) for service in services}

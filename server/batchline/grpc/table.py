@@ -1,0 +1,66 @@
+"""What a gRPC transport serves: methods over bytes, which know nothing of the transport."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from batchline_protos.codecs.grpc import parse
+from batchline_protos.errors import BatchlineError
+
+Metadata: TypeAlias = Mapping[str, str]
+Respond: TypeAlias = Callable[[bytes | BatchlineError, Metadata], None]
+Answer: TypeAlias = asyncio.Future[tuple[bytes | BatchlineError, Metadata]]
+Abandon: TypeAlias = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Unary:
+    start: Callable[[bytes, Metadata, Respond], Abandon | None]
+    """Responds exactly once, or raises a BatchlineError. Returns what to call if the caller goes first."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    run: Callable[[AsyncIterator[bytes], Metadata, Callable[[Metadata], None]], AsyncGenerator[bytes, None]]
+    """Its last argument sets the trailing metadata. It is closed if the caller goes first."""
+
+
+MethodTable: TypeAlias = dict[str, Unary | Stream]
+"""By path, as in "/package.Service/Method"."""
+
+_STATUS_NAMES = {
+    "invalid": "INVALID_ARGUMENT",
+    "not_found": "NOT_FOUND",
+    "too_large": "RESOURCE_EXHAUSTED",
+    "cancelled": "CANCELLED",
+    "error": "INTERNAL",
+    "unavailable": "UNAVAILABLE",
+    "expired": "UNAVAILABLE",
+}
+# The message travels in a header, and clients drop a call whose headers pass 8 KiB.
+_MAX_MESSAGE_BYTES = 2000
+
+
+def status_of(error: BatchlineError) -> tuple[str, str]:
+    """The status code's name, and its message."""
+    return _STATUS_NAMES[error.outcome], str(error).encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+
+
+def immediate(request_type: Any, response_type: Any, answer: Callable[[Any], dict[str, Any]]) -> Unary:
+    """A method that answers a message with the fields of another, without waiting."""
+
+    def start(payload: bytes, metadata: Metadata, respond: Respond) -> None:
+        respond(response_type(**answer(parse(request_type, payload))).SerializeToString(), {})
+
+    return Unary(start)
+
+
+def awaitable_answer() -> tuple[Answer, Respond]:
+    answer: Answer = asyncio.get_running_loop().create_future()
+
+    def respond(result: bytes | BatchlineError, metadata: Metadata) -> None:
+        if not answer.cancelled():
+            answer.set_result((result, metadata))
+
+    return answer, respond

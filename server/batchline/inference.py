@@ -1,0 +1,85 @@
+"""One inference, from a transport to a model and back. A transport supplies only its codec and its reply."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from time import perf_counter
+from typing import ClassVar, Generic, TypeVar
+
+from batchline.models.model import Model
+from batchline.models.registry import Registry
+from batchline.telemetry.tracing import RequestTrace
+from batchline_batching.job import Job
+from batchline_protos.errors import AbandonedError, BatchlineError, ModelError
+from batchline_protos.messages import NOTHING, Outcome, Reply, Request
+
+log = logging.getLogger("batchline")
+
+Encoded = TypeVar("Encoded")
+
+
+class Inference(ABC, Generic[Encoded]):
+    """Lives on the event loop. After `start`, `respond` is called exactly once, possibly at once."""
+
+    transport: ClassVar[str]
+    model: Model
+    request_id = ""
+    _job: Job | None = None
+    _trace: RequestTrace | None = None
+
+    @abstractmethod
+    def decode(self) -> Request: ...
+
+    @abstractmethod
+    def encode(self, reply: Reply) -> Encoded: ...
+
+    @abstractmethod
+    def respond(self, answer: Encoded | BatchlineError, trace_headers: Mapping[str, str]) -> None: ...
+
+    @abstractmethod
+    def caller_headers(self) -> Mapping[str, str]:
+        """Asked for only when tracing is on."""
+
+    def start(self, registry: Registry, name: str, version: str) -> None:
+        received = perf_counter()
+        if registry.tracing:
+            known_name = name if name in registry.models else ""
+            self._trace = registry.tracing.begin(known_name, self.transport, self.caller_headers(), received)
+        observer = registry.unrouted
+        try:
+            self.model = model = registry.find(name, version)
+            observer = model.observer
+            request = self.decode()
+            self.request_id = request.id
+            self._job = model.scheduler.submit(request, self._finish, received, self._trace)
+        except Exception as error:
+            refusal = _for_caller(error)
+            observer.failed(refusal, received)
+            self._finish(refusal)
+
+    def abandon(self) -> None:
+        """The caller has gone. A request that is still waiting will never run."""
+        if self._job:
+            self.model.scheduler.fail(self._job, AbandonedError("the caller stopped waiting"))
+
+    def _finish(self, outcome: Outcome) -> BatchlineError | None:
+        self._job = None
+        answer: Encoded | BatchlineError
+        error = None
+        if isinstance(outcome, Reply):
+            try:
+                answer = self.encode(outcome)
+            except Exception as failure:
+                answer = error = _for_caller(failure)
+        else:
+            answer = error = outcome
+        self.respond(answer, self._trace.end(error, self.request_id) if self._trace else NOTHING)
+        return error
+
+
+def _for_caller(error: Exception) -> BatchlineError:
+    if isinstance(error, BatchlineError):
+        # Its traceback would keep the whole body alive until the next garbage collection.
+        return error.with_traceback(None)
+    log.error("a request could not be handled", exc_info=error)
+    return ModelError("internal error; see the server's log")

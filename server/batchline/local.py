@@ -1,0 +1,120 @@
+"""A model in the caller's own process, with the server's checks and batching but no server."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from batchline.models.loading import LoadedModel, load_model
+from batchline.models.model import Model
+from batchline.models.source import find_model
+from batchline.telemetry.observer import ModelObserver
+from batchline_batching.arbiter import Arbiter
+from batchline_batching.cpus import usable_cpus
+from batchline_protos.codecs.requests import about
+from batchline_protos.codecs.values import tensor_from_values
+from batchline_protos.datatypes import Array, as_tensor
+from batchline_protos.errors import AbandonedError, BatchlineError, InvalidInputError, UnavailableError
+from batchline_protos.messages import Outcome, Parameter, Reply, Request
+
+
+def load(path: str | os.PathLike[str], **options: object) -> "LocalModel":
+    """Loads a model file or folder. The options are those of `model.toml`. Raises SetupError."""
+    cores = usable_cpus()
+    return LocalModel(load_model(find_model(Path(path), options), cores), cores)
+
+
+class LocalModel:
+    """Thread-safe: calls that overlap are batched. Close it, or use it in a `with` block."""
+
+    def __init__(self, loaded: LoadedModel, cores: int) -> None:
+        self.name = loaded.source.name
+        self.signature = loaded.facts.signature
+        self.verdict = loaded.facts.verdict
+        self._closed = False
+        self._closing = threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name=f"loop-{self.name}", daemon=True)
+        self._thread.start()
+        self._model = Model(loaded, self._loop, Arbiter(cores), ModelObserver(self.name, Model.version))
+
+    def infer(
+        self, inputs: Mapping[str, object], outputs: Sequence[str] = (), **parameters: Parameter
+    ) -> Reply:
+        """Arrays must have the model's datatypes; lists and plain values are converted to them."""
+        return self.submit(inputs, outputs, **parameters).result()
+
+    def submit(
+        self, inputs: Mapping[str, object], outputs: Sequence[str] = (), **parameters: Parameter
+    ) -> Future[Reply]:
+        """Like `infer`, without waiting. The arrays must stay unchanged until the future is done."""
+        tensors = {name: self._tensor(name, value) for name, value in inputs.items()}
+        try:
+            request = Request(
+                tensors, tuple(map(str, outputs)), "", msgspec.convert(parameters, dict[str, Parameter])
+            )
+        except msgspec.ValidationError as error:
+            raise InvalidInputError(f"parameters: {error}") from None
+        future: Future[Reply] = Future()
+        with self._closing:
+            if self._closed:
+                raise UnavailableError(f"model {self.name!r} is closed")
+            self._loop.call_soon_threadsafe(self._start, request, future, time.perf_counter())
+        return future
+
+    def close(self) -> None:
+        """Requests that have not been answered fail."""
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+        try:
+            asyncio.run_coroutine_threadsafe(self._model.close(), self._loop).result()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _tensor(self, name: str, value: object) -> Array:
+        spec = self.signature.inputs_by_name.get(name)
+        try:
+            if spec and not hasattr(value, "__array__"):
+                return tensor_from_values(value, spec.dtype)
+            return as_tensor(value)
+        except (ValueError, InvalidInputError) as error:
+            raise about("input", name, error) from None
+
+    def _start(self, request: Request, future: Future[Reply], received: float) -> None:
+        def finish(outcome: Outcome) -> None:
+            if not future.set_running_or_notify_cancel():
+                return
+            if isinstance(outcome, Reply):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+
+        def abandon(_: Future[Reply]) -> None:
+            if future.cancelled() and not self._closed:
+                self._loop.call_soon_threadsafe(
+                    scheduler.fail, job, AbandonedError("the future was cancelled")
+                )
+
+        scheduler = self._model.scheduler
+        try:
+            job = scheduler.submit(request, finish, received)
+        except BatchlineError as error:
+            finish(error)
+        else:
+            future.add_done_callback(abandon)

@@ -1,0 +1,116 @@
+"""The protocol's descriptions of the server and its models: plain data that suits JSON and protobuf alike."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from batchline.models.model import Model
+from batchline.telemetry.histogram import Tally
+from batchline_protos.codecs.rest import encode_request
+from batchline_protos.samples import sample_inputs
+from batchline_protos.signature import TensorSpec
+
+_SERVER = {
+    "name": "batchline",
+    "version": version("batchline"),
+    "extensions": [
+        "binary_tensor_data",
+        "model_configuration",
+        "parameters",
+        "schedule_policy",
+        "statistics",
+    ],
+}
+
+
+def server_metadata() -> dict[str, Any]:
+    return _SERVER
+
+
+def model_metadata(model: Model) -> dict[str, Any]:
+    def tensor(spec: TensorSpec) -> dict[str, Any]:
+        return {"name": spec.name, "datatype": spec.datatype, "shape": spec.wire_shape}
+
+    return {
+        "name": model.name,
+        "versions": [model.version],
+        "platform": model.facts.platform,
+        "inputs": [tensor(spec) for spec in model.facts.signature.inputs],
+        "outputs": [tensor(spec) for spec in model.facts.signature.outputs],
+    }
+
+
+def model_config(model: Model) -> dict[str, Any]:
+    """Unset parts are left out: perf_analyzer takes even a null one as set."""
+    max_rows = model.scheduler.max_rows
+
+    def tensor(spec: TensorSpec) -> dict[str, Any]:
+        return {
+            "name": spec.name,
+            "data_type": "TYPE_STRING" if spec.datatype == "BYTES" else f"TYPE_{spec.datatype}",
+            "dims": spec.wire_shape[1:] if max_rows and not spec.optional else spec.wire_shape,
+        }
+
+    config = {
+        "name": model.name,
+        "platform": model.facts.platform,
+        "max_batch_size": max_rows,
+        "input": [tensor(spec) | {"optional": spec.optional} for spec in model.facts.signature.inputs],
+        "output": [tensor(spec) for spec in model.facts.signature.outputs],
+    }
+    if max_rows:
+        config["dynamic_batching"] = {
+            "max_queue_delay_microseconds": round(model.options.max_delay_ms * 1000)
+        }
+    return config
+
+
+def sample_request(model: Model) -> bytes | None:
+    """A JSON request that the model answers, or None if none is known."""
+    facts = model.facts
+    inputs = facts.sample
+    if inputs is None and facts.platform == "python":
+        # Such a worker is never run on made-up inputs, so its signature is all there is to go by.
+        inputs = sample_inputs(facts.signature)
+    if inputs is None or any(
+        spec.datatype == "BF16" for spec in facts.signature.inputs + facts.signature.outputs
+    ):
+        return None
+    return encode_request(inputs)
+
+
+def model_statistics(models: Iterable[Model]) -> dict[str, Any]:
+    return {"model_stats": [_statistics(model) for model in models]}
+
+
+def _statistics(model: Model) -> dict[str, Any]:
+    observer = model.observer
+    return {
+        "name": model.name,
+        "version": model.version,
+        "last_inference": round(observer.last_answered * 1000),
+        "inference_count": observer.rows,
+        "execution_count": sum(batches.count for batches in observer.batches.values()),
+        "inference_stats": {
+            "success": _duration(observer.total_seconds.total()),
+            "fail": _duration(observer.failures),
+            "queue": _duration(observer.queue_seconds.total()),
+            **_compute_phases(observer.compute_seconds.total()),
+            "cache_hit": _duration(Tally()),
+            "cache_miss": _duration(Tally()),
+        },
+        "batch_stats": [
+            {"batch_size": rows, **_compute_phases(batches)}
+            for rows, batches in sorted(observer.batches.items())
+        ],
+    }
+
+
+def _compute_phases(compute: Tally) -> dict[str, Any]:
+    """Joining inputs and sharing out outputs are not timed apart from the run itself."""
+    untimed = _duration(Tally(compute.count))
+    return {"compute_input": untimed, "compute_infer": _duration(compute), "compute_output": untimed}
+
+
+def _duration(seconds: Tally) -> dict[str, int]:
+    return {"count": seconds.count, "ns": round(seconds.sum * 1e9)}

@@ -1,0 +1,78 @@
+"""Every option, declared once. Flags, variables, `model.toml` and `batchline.load` all use these."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from batchline_batching.options import BatchOptions
+from batchline_protos.errors import SetupError
+
+
+class ModelOptions(BatchOptions, frozen=True, kw_only=True):
+    name: (
+        Annotated[
+            str, Meta(pattern=r"^[^/]+$", description="Serve under this name, not the file's or folder's.")
+        ]
+        | None
+    ) = None
+    file: Annotated[str, Meta(description="Which file of a model folder to serve.")] | None = None
+    worker: (
+        Annotated[str, Meta(description="Which worker runs it. Chosen by suffix if not given.")] | None
+    ) = None
+    assume_independent_rows: Annotated[
+        bool, Meta(description="Batch even where that is not known to be safe. Answers may then change.")
+    ] = False
+
+
+class ServerOptions(Struct, frozen=True, kw_only=True):
+    host: Annotated[str, Meta(min_length=1, description="The address to listen on.")] = "127.0.0.1"
+    http_port: Annotated[
+        int, Meta(ge=0, le=65535, description="For REST and /metrics. 0 is any free port.")
+    ] = 8000
+    grpc_port: Annotated[int, Meta(ge=0, le=65535, description="For gRPC. 0 is any free port.")] = 8001
+    max_request_bytes: Annotated[
+        int, Meta(ge=1, lt=2**31, description="The largest request, before and after inflating.")
+    ] = 256 << 20
+    keep_alive_seconds: Annotated[
+        int, Meta(ge=1, description="How long an idle HTTP connection stays open.")
+    ] = 650
+    drain_seconds: Annotated[
+        int, Meta(ge=0, description="How long stopping waits for accepted requests.")
+    ] = 60
+    compress_replies: Annotated[bool, Meta(description="Honour Accept-Encoding on REST inference.")] = False
+    grpc_outputs: Annotated[
+        Literal["mirror", "raw", "typed", "both"],
+        Meta(description="The form of gRPC output tensors; mirror follows the request."),
+    ] = "mirror"
+
+    def address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+
+class LogOptions(Struct, frozen=True, kw_only=True):
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Meta(description="The least to log.")
+    ] = "info"
+    log_format: Annotated[Literal["text", "json"], Meta(description="json is one object on each line.")] = (
+        "text"
+    )
+
+
+Options = TypeVar("Options", bound=Struct)
+
+
+def checked(kind: type[Options], values: Mapping[str, object], source: str) -> Options:
+    known = kind.__struct_fields__
+    for name in values:
+        if name not in known:
+            nearest = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else f"the options are {', '.join(known)}"
+            raise SetupError(f"{source}: unknown option {name!r}; {hint}")
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        problem, _, name = str(error).rstrip("`").partition(" - at `$.")
+        raise SetupError(f"{source}: {name} can't be {values.get(name)!r}. {problem}") from None

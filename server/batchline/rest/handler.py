@@ -1,0 +1,99 @@
+"""REST inference. The FastAPI route and the direct path both hand their requests to this."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import orjson
+
+from batchline.inference import Inference
+from batchline.options import ServerOptions
+from batchline_protos.codecs import compression, rest
+from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, shown
+from batchline_protos.messages import Reply, Request
+
+Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
+Response: TypeAlias = tuple[int, Headers, bytes]
+"""The status, every header but Content-Length, and the body."""
+
+# With a charset added, kserve's client drops an error's message.
+JSON: Headers = ((b"content-type", b"application/json"),)
+_JSON_LENGTH = b"inference-header-content-length"
+_STATUSES = {
+    "invalid": 400,
+    "not_found": 404,
+    "too_large": 413,
+    "cancelled": 499,
+    "error": 500,
+    "unavailable": 503,
+    "expired": 503,
+}
+
+
+def error_response(error: BatchlineError) -> Response:
+    status = _STATUSES[error.outcome]
+    headers = (*JSON, (b"retry-after", b"1")) if status == 503 else JSON
+    return status, headers, orjson.dumps({"error": str(error)})
+
+
+class RestInference(Inference[Response]):
+    transport = "http"
+
+    def __init__(
+        self,
+        options: ServerOptions,
+        headers: Mapping[bytes, bytes],
+        body: bytes | None,
+        send: Callable[[Response], None],
+    ) -> None:
+        """Header names are in lower case. `body` is None if it was too large to read."""
+        self._options = options
+        self._headers = headers
+        self._body = body
+        self._send = send
+
+    def decode(self) -> Request:
+        body, self._body, headers = self._body, None, self._headers
+        limit = self._options.max_request_bytes
+        if body is None:
+            raise TooLargeError(f"the body is over the limit of {limit} bytes (--max-request-bytes)")
+        if b"content-encoding" in headers:
+            body = compression.inflate(body, headers[b"content-encoding"].decode("latin-1"), limit)
+        json_length = _json_length(headers[_JSON_LENGTH]) if _JSON_LENGTH in headers else None
+        request, self._binary_outputs = rest.decode_request(body, json_length, self.model.facts.signature)
+        return request
+
+    def encode(self, reply: Reply) -> Response:
+        model = self.model
+        body, json_length = rest.encode_reply(
+            model.name, model.version, self.request_id, reply, self._binary_outputs
+        )
+        headers = JSON
+        if json_length is not None:
+            headers = ((b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % json_length))
+        if self._options.compress_replies and (
+            coding := compression.accepted_coding(
+                self._headers.get(b"accept-encoding", b"").decode("latin-1")
+            )
+        ):
+            return 200, (*headers, (b"content-encoding", coding.encode())), compression.deflate(body, coding)
+        return 200, headers, body
+
+    def respond(self, answer: Response | BatchlineError, trace_headers: Mapping[str, str]) -> None:
+        response = answer if isinstance(answer, tuple) else error_response(answer)
+        if trace_headers:
+            status, headers, body = response
+            added = [(name.encode(), value.encode()) for name, value in trace_headers.items()]
+            response = status, (*headers, *added), body
+        self._send(response)
+
+    def caller_headers(self) -> Mapping[str, str]:
+        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._headers.items()}
+
+
+def _json_length(header: bytes) -> int:
+    if not (header.strip().isdigit() and len(header) < 20):
+        came = shown(header.decode("latin-1"))
+        raise InvalidInputError(
+            f"expected Inference-Header-Content-Length to be a number of bytes, got {came}"
+        )
+    return int(header)

@@ -1,0 +1,62 @@
+"""Runs uvicorn under the server's own control of signals and sockets."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from batchline.models.registry import Registry
+from batchline.options import ServerOptions
+from batchline.rest.app import build_app
+from batchline.rest.direct import direct_protocol
+from batchline_protos.errors import SetupError
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+class RestServer:
+    def __init__(self, registry: Registry, options: ServerOptions) -> None:
+        config = uvicorn.Config(
+            build_app(registry, options),
+            http=direct_protocol(registry, options),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=options.keep_alive_seconds,
+        )
+        self._uvicorn = _Uvicorn(config)
+        try:
+            family, _, _, _, address = socket.getaddrinfo(
+                options.host, options.http_port, type=socket.SOCK_STREAM
+            )[0]
+            self._socket = socket.create_server(
+                address,
+                family=family,
+                backlog=config.backlog,
+                dualstack_ipv6=options.host == "::" and socket.has_dualstack_ipv6(),
+            )
+        except OSError as error:
+            reason = str(error.strerror).partition(" (while")[0]
+            raise SetupError(
+                f"can't listen for HTTP on {options.address(options.http_port)}: {reason}; "
+                "choose another --host or --http-port"
+            ) from None
+        self.url = f"http://{options.address(self._socket.getsockname()[1])}"
+
+    async def start(self) -> None:
+        self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+
+    async def drain(self) -> None:
+        """Stops accepting, and returns once every accepted request has been answered."""
+        self._uvicorn.should_exit = True
+        await asyncio.shield(self._serving)

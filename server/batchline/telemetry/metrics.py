@@ -1,0 +1,61 @@
+"""Presents the observers' counts to Prometheus, at the time of a scrape."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from batchline.models.registry import Registry
+
+_LABELS = ["model", "version"]
+_HISTOGRAMS = {
+    "batch_rows": ("batchline_batch_size", "Rows in each batch that ran to the end."),
+    "total_seconds": (
+        "batchline_request_duration_seconds",
+        "Answered requests: from being read to the reply.",
+    ),
+    "queue_seconds": ("batchline_queue_duration_seconds", "Answered requests: from being read to being run."),
+    "compute_seconds": ("batchline_compute_duration_seconds", "Answered requests: the run of their batch."),
+}
+
+
+def metrics_registry(registry: Registry) -> CollectorRegistry:
+    metrics = CollectorRegistry()
+    metrics.register(_ModelCollector(registry))
+    ProcessCollector(registry=metrics)
+    return metrics
+
+
+class _ModelCollector(Collector):
+    """Must be scraped on the event loop, which owns the counts."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterator[Metric]:
+        models = list(self._registry.models.values())
+        requests = CounterMetricFamily(
+            "batchline_requests", "Inference requests, by how they ended.", labels=[*_LABELS, "outcome"]
+        )
+        for observer in [*(model.observer for model in models), self._registry.unrouted]:
+            for outcome, count in observer.outcomes.items():
+                if count or observer.name:
+                    requests.add_metric([observer.name, observer.version, outcome], count)
+        rows = CounterMetricFamily(
+            "batchline_rows", "Rows of the requests that were answered.", labels=_LABELS
+        )
+        depth = GaugeMetricFamily("batchline_queue_depth", "Requests that are waiting.", labels=_LABELS)
+        for model in models:
+            rows.add_metric([model.name, model.version], model.observer.rows)
+            depth.add_metric([model.name, model.version], model.scheduler.queue_depth)
+        yield from (requests, rows, depth)
+        for attribute, (name, description) in _HISTOGRAMS.items():
+            family = HistogramMetricFamily(name, description, labels=_LABELS)
+            for model in models:
+                histogram = getattr(model.observer, attribute)
+                bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+                buckets = list(zip(bounds, histogram.cumulative_counts(), strict=True))
+                family.add_metric([model.name, model.version], buckets, histogram.total().sum)
+            yield family

@@ -1,0 +1,139 @@
+"""OpenTelemetry spans: one for each request, with queue and compute children, linked to its batch's."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from importlib.metadata import entry_points, version
+
+from opentelemetry import propagate
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, set_span_in_context
+
+from batchline_batching.job import Job
+from batchline_protos.errors import BatchlineError, SetupError
+
+_OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+# A caller chooses the id, and spans wait in memory to be sent.
+_MAX_ID_LENGTH = 256
+
+
+class OtelTracing:
+    def __init__(self) -> None:
+        defaults = {"service.name": "batchline", "service.version": version("batchline")}
+        resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        # A batch serves many traces, so its span is the root of its own. It is kept whenever one of its
+        # requests is, whatever the sampler would say, or links would lead nowhere.
+        batch_provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False)
+        for name in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").split(","):
+            processor = BatchSpanProcessor(_exporter(name.strip().lower()))
+            self._provider.add_span_processor(processor)
+            batch_provider.add_span_processor(processor)
+        self._tracer = self._provider.get_tracer("batchline")
+        self._batch_tracer = batch_provider.get_tracer("batchline")
+
+    def begin(
+        self, model: str, transport: str, headers: Mapping[str, str], received: float
+    ) -> "_RequestTrace":
+        caller = propagate.extract(headers)
+        span = self._tracer.start_span(
+            f"infer {model}".strip(),
+            caller,
+            SpanKind.SERVER,
+            {"batchline.model": model, "batchline.transport": transport},
+            start_time=_epoch_ns(received),
+        )
+        return _RequestTrace(self._batch_tracer, span, received)
+
+    def batch_ran(
+        self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool
+    ) -> None:
+        traces: list[_RequestTrace] = [job.trace for job in jobs if job.trace.span.is_recording()]
+        if not traces:
+            return
+        span = self._batch_tracer.start_span(
+            f"batch {model}",
+            Context(),
+            attributes={
+                "batchline.model": model,
+                "batchline.batch.rows": rows,
+                "batchline.batch.requests": len(jobs),
+            },
+            links=[Link(trace.span.get_span_context()) for trace in traces],
+            start_time=_epoch_ns(started),
+        )
+        if failed:
+            span.set_status(StatusCode.ERROR)
+        span.end(_epoch_ns(finished))
+        for trace in traces:
+            trace.ran_in(span, started, finished)
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+
+class _RequestTrace:
+    """The children are made at the end, from recorded times, so no span is ever open on a lane."""
+
+    def __init__(self, tracer: Tracer, span: Span, received: float) -> None:
+        self.span = span
+        self._tracer = tracer
+        self._received = received
+        self._batches: list[Link] = []
+        self._started = self._finished = 0.0
+
+    def ran_in(self, batch: Span, started: float, finished: float) -> None:
+        """A request that was split or retried runs in several batches."""
+        self._started = min(self._started, started) if self._batches else started
+        self._finished = max(self._finished, finished)
+        self._batches.append(Link(batch.get_span_context()))
+        self.span.add_link(batch.get_span_context())
+
+    def end(self, error: BatchlineError | None, request_id: str) -> dict[str, str]:
+        context = set_span_in_context(self.span)
+        if self.span.is_recording():
+            if self._batches:
+                self._child("queue", context, self._received, self._started, ())
+                self._child("compute", context, self._started, self._finished, self._batches)
+            self.span.set_attribute("batchline.outcome", error.outcome if error else "success")
+            if request_id:
+                self.span.set_attribute("batchline.request.id", request_id[:_MAX_ID_LENGTH])
+            if error:
+                self.span.set_status(StatusCode.ERROR, str(error))
+            self.span.end()
+        headers: dict[str, str] = {}
+        propagate.inject(headers, context)
+        return headers
+
+    def _child(self, name: str, parent: Context, start: float, end: float, links: Sequence[Link]) -> None:
+        self._tracer.start_span(name, parent, links=links, start_time=_epoch_ns(start)).end(_epoch_ns(end))
+
+
+def _epoch_ns(perf_counter: float) -> int:
+    return time.time_ns() - round((time.perf_counter() - perf_counter) * 1e9)
+
+
+def _exporter(name: str) -> SpanExporter:
+    if name == "otlp":
+        protocol = (
+            (
+                os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+                or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+                or "http/protobuf"
+            )
+            .strip()
+            .lower()
+        )
+        if protocol not in _OTLP_EXPORTERS:
+            raise SetupError(
+                f"the OTLP protocol {protocol!r} is not supported; use {' or '.join(_OTLP_EXPORTERS)}"
+            )
+        name = _OTLP_EXPORTERS[protocol]
+    for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
+        exporter: SpanExporter = entry.load()()
+        return exporter
+    raise SetupError(f"OTEL_TRACES_EXPORTER names {name!r}, which is not installed; use otlp or console")

@@ -1,0 +1,44 @@
+"""What the server needs of tracing. OpenTelemetry's SDK is imported only once the environment asks for it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from batchline_batching.job import Job
+from batchline_protos.errors import BatchlineError
+
+_ENABLING_VARIABLES = (
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_TRACES_EXPORTER",
+)
+
+
+class RequestTrace(Protocol):
+    def end(self, error: BatchlineError | None, request_id: str) -> dict[str, str]:
+        """Returns the headers that carry the trace back to the caller."""
+
+
+class Tracing(Protocol):
+    def begin(
+        self, model: str, transport: str, headers: Mapping[str, str], received: float
+    ) -> RequestTrace: ...
+
+    def batch_ran(
+        self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool
+    ) -> None: ...
+
+    def close(self) -> None:
+        """Sends the spans that are still waiting."""
+
+
+def tracing_from_environment() -> Tracing | None:
+    if (
+        not any(map(os.environ.get, _ENABLING_VARIABLES))
+        or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+        or os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none"
+    ):
+        return None
+    from batchline.telemetry.spans import OtelTracing
+
+    return OtelTracing()

@@ -1,0 +1,60 @@
+"""Tensors in NumPy's files. Nothing is ever pickled or unpickled."""
+
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from batchline_protos.datatypes import DTYPES, Array, Tensors
+from batchline_protos.errors import SetupError
+from batchline_protos.signature import Signature, TensorSpec
+
+# NumPy's format has no BF16, and stores such an array as opaque pairs of bytes.
+_SAVED_BF16 = np.dtype("V2")
+
+
+def read_inputs(given: str, signature: Signature) -> Tensors:
+    """`given` is the path of an .npz or .npy file, or else a text."""
+    if not given.lower().endswith((".npz", ".npy")):
+        spec = _only_input(signature)
+        if spec.datatype != "BYTES":
+            raise SetupError(
+                f"{given!r} is not an .npz or .npy file, and input {spec.name!r} does not take text"
+            )
+        return {spec.name: np.array(os.fsencode(given), dtype=object).reshape([1] * len(spec.wire_shape))}
+    try:
+        with Path(given).open("rb") as file:
+            saved = np.load(file)
+            arrays = {_only_input(signature).name: saved} if isinstance(saved, np.ndarray) else dict(saved)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        problem = "it is not one, or it holds Python objects" if "pickle" in str(error) else error
+        raise SetupError(f"{given} can't be read as a NumPy file: {problem}") from None
+    return {
+        name: array.view(DTYPES["BF16"]) if array.dtype == _SAVED_BF16 else array
+        for name, array in arrays.items()
+    }
+
+
+def write_outputs(path: Path, outputs: Tensors) -> None:
+    # np.savez takes names as keyword arguments, and so can't save an output that is called "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, tensor in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _without_objects(name, tensor), allow_pickle=False)
+
+
+def _without_objects(name: str, tensor: Array) -> Array:
+    if not tensor.dtype.hasobject:
+        return tensor
+    if any(item.endswith(b"\0") for item in tensor.flat):
+        raise SetupError(f"output {name!r} has strings that end in a zero byte, which .npz drops; use --json")
+    return tensor.astype(np.bytes_)
+
+
+def _only_input(signature: Signature) -> TensorSpec:
+    required = signature.required_inputs
+    if len(required) != 1:
+        raise SetupError(f"give an .npz file with the model's inputs: {[spec.name for spec in required]}")
+    return required[0]
