@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from batchline_workers.onnx.analysis.dims import Dim, Shape, exact_quotient, is_capped, roots, volume
+from batchline_workers.onnx.analysis.nodes import UnprovenError
 from batchline_workers.onnx.analysis.operators import VERBS
 from batchline_workers.onnx.analysis.tensors import Read, Tensor
 from batchline_workers.onnx.analysis.trace import Step, Trace
@@ -18,7 +19,7 @@ class Place:
 
 
 class Follower(ABC):
-    """Keeps this true of every tensor that does not `leak`:
+    """Keeps this true of every tensor that is neither a `leak` nor computed from one:
 
     The elements at index i of a place come from entry i of the inputs alone, but for what `allow_mixing`
     accepts, and nothing in the tensor depends on the number of entries but the sizes of its places.
@@ -26,12 +27,15 @@ class Follower(ABC):
 
     entries: str
     """What to call the axis's entries in a reason."""
+    mixing_note = ""
+    """Ends the reason for refusing a node that mixes them."""
 
     def __init__(self, trace: Trace, count: Dim) -> None:
         self.trace = trace
         self.count = count
         self._roots = roots(count)
         self._places = {tensor: self.input_places(tensor) for tensor in trace.inputs.values()}
+        self._spoiled: dict[Tensor, UnprovenError] = {}
 
     @abstractmethod
     def input_places(self, tensor: Tensor) -> set[Place]: ...
@@ -42,11 +46,16 @@ class Follower(ABC):
     def places(self, tensor: Tensor) -> set[Place]:
         return self._places.get(tensor, set())
 
+    def output_places(self, tensor: Tensor) -> set[Place]:
+        if tensor in self._spoiled:
+            raise self._spoiled[tensor]
+        return self.places(tensor)
+
     def varies(self, value: object) -> bool:
         return not self._roots.isdisjoint(roots(value))
 
     def leak(self, tensor: Tensor) -> str | None:
-        """What the values give away. Such a tensor may set sizes, but must not be computed with."""
+        """What the values give away. Such a tensor may set sizes, but no output's values."""
         symbolic = [stride for ramp in (tensor.ramp or {}, *tensor.coordinates) for stride in ramp.values()]
         if tensor.value is not None and tensor.constant is None:
             symbolic += tensor.value.flat
@@ -56,13 +65,15 @@ class Follower(ABC):
         node, result = step.node, step.result
         if result.value is not None or self.leak(result):
             return
+        if refusal := self._spoiling(step):
+            # Not raised yet, since exports compute some such tensors only to take their shape.
+            self._spoiled[result] = refusal
+            return
         places: set[Place] = set()
         for read in result.reads:
-            if leak := self.leak(read.tensor):
-                raise node.refusal(f"computes with {leak}")
             for place in self.places(read.tensor):
                 if self._mixes(read, place) and not self.allow_mixing(step, read, place):
-                    raise node.refusal(f"{VERBS[node.operator]} the {self.entries}")
+                    raise node.refusal(f"{VERBS[node.operator]} the {self.entries}{self.mixing_note}")
                 if (moved := self.moved(step, read, place)) is not None:
                     places.add(moved)
         for read in result.reads:
@@ -90,6 +101,14 @@ class Follower(ABC):
             raise step.node.refusal(f"lines the {self.entries} up with an axis of another size")
         return Place(axis, place.outer)
 
+    def _spoiling(self, step: Step) -> UnprovenError | None:
+        for read in step.result.reads:
+            if read.tensor in self._spoiled:
+                return self._spoiled[read.tensor]
+            if leak := self.leak(read.tensor):
+                return step.node.refusal(f"computes with {leak}")
+        return None
+
     @staticmethod
     def _mixes(read: Read, place: Place) -> bool:
         return read.axes is not None and (read.axes[place.axis] is None or place.axis in read.mixed)
@@ -99,7 +118,9 @@ class Follower(ABC):
         fits = []
         for axis, dim in enumerate(shape):
             outer = exact_quotient(before, volume(shape[:axis]))
-            if outer is not None and (exact_quotient(dim, outer * self.count) or is_capped(dim, self.count)):
+            if outer is None:
+                continue
+            if exact_quotient(dim, outer * self.count) or (outer == 1 and is_capped(dim, self.count)):
                 fits.append(Place(axis, outer))
         # Only a count of 1 fits in several places.
         return min(fits, key=lambda fit: (shape[fit.axis] != self.count, fit.outer != 1), default=None)

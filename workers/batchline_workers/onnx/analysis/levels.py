@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -52,6 +52,12 @@ def one_of(levels: Sequence[Level]) -> Level:
     return levels[0] if all(same(level, levels[0]) for level in levels) else computed_from(levels)
 
 
+def chosen_by(condition: Level, chosen: Level, other: Level) -> Level:
+    if isinstance(condition, Rough):
+        return one_of([chosen, other])
+    return chosen if condition else other
+
+
 def level_of(constant: Array) -> Level:
     if constant.size and (constant == constant.flat[0]).all():
         return np.asarray(constant.flat[0])
@@ -68,21 +74,18 @@ def _sum(left: Level, right: Level) -> Level:
 
 
 def elementwise_level(node: Node, levels: Sequence[Level]) -> Level:
-    exact: list[Any] = [level for level in levels if not isinstance(level, Rough)]
+    exact = [level for level in levels if not isinstance(level, Rough)]
     if len(exact) == len(levels) and (value := evaluate(node, *exact)) is not None:
         return value
     match node.operator, levels:
-        case "Where", [Rough(), *choices]:
-            return one_of(choices)
         case "Where", [condition, chosen, other]:
-            return other if equals(condition, 0) else chosen
+            return chosen_by(condition, chosen, other)
         case "Add", [left, right]:
             return _sum(left, right)
         case "Sub", [left, np.ndarray() as right] if right.dtype.kind == "f":
             return _sum(left, np.asarray(-right))
         case "Mul" | "And", _ if exact and equals(exact[0], 0) and all(map(is_ordinary, levels)):
-            zero: Level = exact[0]
-            return zero
+            return exact[0]
         case "Or", _ if exact and equals(exact[0], 1):
             return np.asarray(True)
         case "Div", [_, divisor] if equals(divisor, 0):

@@ -12,6 +12,7 @@ from batchline_workers.onnx.analysis.follower import Follower, Place
 from batchline_workers.onnx.analysis.levels import (
     Level,
     Rough,
+    chosen_by,
     computed_from,
     elementwise_level,
     equals,
@@ -126,7 +127,7 @@ class MaskTracker:
                 first, cases=Cases(*(_ZERO if is_suppressed(c) else Rough.ORDINARY for c in first.cases))
             )
         if node.operator == "Trilu" and (kept := self._triangle(step)):
-            return _combine([kept, first], lambda levels: levels[1] if equals(levels[0], 1) else _ZERO)
+            return _combine([kept, first], lambda levels: chosen_by(levels[0], levels[1], _ZERO))
         return Masking.everywhere(computed_from([level for operand in operands for level in operand.cases]))
 
     def _causal(self, step: Step, key: int, query: int, *, past: bool) -> Masking | None:

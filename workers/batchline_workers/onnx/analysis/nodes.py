@@ -15,8 +15,8 @@ class UnprovenError(Exception):
     """The proof stops here. The message is a clause for people."""
 
 
-def operator_name(proto: onnx.NodeProto) -> str:
-    return proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+def operator_name(domain: str, op_type: str) -> str:
+    return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Node:
 
     @cached_property
     def operator(self) -> str:
-        return operator_name(self.proto)
+        return operator_name(self.proto.domain, self.proto.op_type)
 
     @property
     def operands(self) -> list[Tensor]:

@@ -15,6 +15,7 @@ from batchline_workers.onnx.analysis.trace import Step, Trace
 
 class _LengthFollower(Follower):
     entries = "positions"
+    mixing_note = ", and nothing is known to keep the padding out"
 
     def __init__(self, trace: Trace, length: Dim, mask: TensorSpec) -> None:
         super().__init__(trace, length)
@@ -26,15 +27,16 @@ class _LengthFollower(Follower):
         for step in self.trace.steps:
             self.follow(step)
             self._maskings.track(step)
+        input_axes = self._length_axes("input", self.trace.inputs)
+        output_axes = self._length_axes("output", self.trace.outputs)
         if not self._mask_is_used:
             raise UnprovenError(f"input {self._mask!r} masks no attention and no sum")
-        inputs, outputs = self.trace.inputs, self.trace.outputs
-        return Padding(self._mask, self._length_axes("input", inputs), self._length_axes("output", outputs))
+        return Padding(self._mask, input_axes, output_axes)
 
     def _length_axes(self, role: str, tensors: Mapping[str, Tensor]) -> dict[str, int]:
         axes = {}
         for name, tensor in tensors.items():
-            for place in self.places(tensor):
+            for place in self.output_places(tensor):
                 if name in axes or tensor.shape[place.axis] != self.count:
                     raise UnprovenError(f"{role} {name!r} doesn't have the length as exactly one of its axes")
                 axes[name] = place.axis

@@ -5,6 +5,7 @@ shows that such a lookup is no more than a reshape.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -19,15 +20,13 @@ def ramp_of(tensor: Tensor) -> Ramp | None:
         return tensor.ramp
     if not value.size or value.dtype.kind not in "iO" or value.flat[0] != 0:
         return None
-    ramp, expected = {}, np.zeros(value.shape, object)
-    for axis, indices in enumerate(np.indices(value.shape, sparse=True)):
-        if indices.size > 1 and (stride := value.take([1], axis).item(0)) != 0:
-            if ramp and value.dtype == object:
-                return None
-            steps = indices.astype(object) * stride
-            expected = expected + steps if ramp else np.broadcast_to(steps, value.shape)
-            ramp[axis] = stride
-    return ramp if np.array_equal(value, expected) else None
+    strides = {axis: value.take([1], axis).item(0) for axis in _long_axes(value.shape)}
+    ramp = {axis: stride for axis, stride in strides.items() if stride != 0}
+    if value.dtype == object and len(ramp) > 1:
+        return None  # Symbolic sizes can be multiplied, but not added.
+    indices = np.indices(value.shape, value.dtype)
+    terms = [indices[axis] * stride for axis, stride in ramp.items()] or [0]
+    return ramp if np.all(value == reduce(np.add, terms)) else None
 
 
 def _long_axes(shape: Shape) -> list[int]:

@@ -39,7 +39,7 @@ def prove_rows_independent(trace: Trace, rows: Dim) -> None:
     for step in trace.steps:
         follower.follow(step)
     for name, tensor in trace.outputs.items():
-        if follower.places(tensor) != {Place(0)} or tensor.shape[0] != rows:
+        if follower.output_places(tensor) != {Place(0)} or tensor.shape[0] != rows:
             problem = f"output {name!r} without one row on its first axis for each input row"
             maker = next((step.node for step in trace.steps if step.result is tensor), None)
             raise maker.refusal(f"leaves {problem}") if maker else UnprovenError(f"the graph has {problem}")

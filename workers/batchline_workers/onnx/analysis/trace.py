@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from batchline_workers.onnx.analysis.nodes import Node, UnprovenError
+from batchline_workers.onnx.analysis.nodes import Node, UnprovenError, operator_name
 from batchline_workers.onnx.analysis.operators import RULES
 from batchline_workers.onnx.analysis.tensors import Tensor, stored
 
@@ -26,6 +26,9 @@ class Trace:
 
 def trace(model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> Trace:
     """`inputs` take the place of initializers of the same name."""
+    for function in model.functions:
+        if operator_name(function.domain, function.name) in RULES:
+            raise UnprovenError(f"the model has its own definition of {function.name}")
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
     scope = {**_initializers(model.graph), **inputs}
     steps = list(_run(model.graph, scope, opsets))

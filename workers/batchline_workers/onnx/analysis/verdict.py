@@ -13,7 +13,7 @@ from batchline_workers.onnx.analysis.trace import trace
 
 
 def batching_verdict(model: onnx.ModelProto, signature: Signature) -> Verdict:
-    """Never raises. Optional inputs are taken to hold their defaults, and declared outputs are not trusted."""
+    """Never raises. Optional inputs are taken to hold their defaults. Declared outputs are not trusted."""
     required = [spec for spec in signature.inputs if not spec.optional]
     try:
         rows = _rows(required)

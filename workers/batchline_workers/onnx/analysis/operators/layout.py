@@ -18,6 +18,7 @@ from batchline_workers.onnx.analysis.dims import (
     volume,
 )
 from batchline_workers.onnx.analysis.nodes import Node
+from batchline_workers.onnx.analysis.operators.reductions import reduced
 from batchline_workers.onnx.analysis.operators.registry import rule
 from batchline_workers.onnx.analysis.tensors import (
     Read,
@@ -25,7 +26,6 @@ from batchline_workers.onnx.analysis.tensors import (
     aligned,
     consuming,
     folded,
-    keeping,
     known,
     resized,
     whole,
@@ -84,7 +84,7 @@ def flatten(node: Node) -> Tensor:
     return reshaped(data, (volume(data.shape[:axis]), volume(data.shape[axis:])))
 
 
-@rule("Squeeze", copies=True)
+@rule("Squeeze", verb="drops the axis of", copies=True)
 def squeeze(node: Node) -> Tensor:
     data = node.input(0)
     axes = {data.axis(axis) for axis in node.integers(1, "axes")}
@@ -92,11 +92,8 @@ def squeeze(node: Node) -> Tensor:
         if any(isinstance(dim, Product) for dim in data.shape):
             raise node.refusal("names no axes, so its output's rank depends on its input's sizes")
         axes = {axis for axis, dim in enumerate(data.shape) if dim == 1}
-    kept = [axis for axis in range(data.rank) if axis not in axes]
-    shape = tuple(data.shape[axis] for axis in kept)
-    if all(data.shape[axis] == 1 for axis in axes):
-        return reshaped(data, shape)
-    return Tensor(shape, [keeping(data, {axis: to for to, axis in enumerate(kept)})])
+    result = reduced(data, axes, keep_rank=False)
+    return reshaped(data, result.shape) if all(data.shape[axis] == 1 for axis in axes) else result
 
 
 @rule("Unsqueeze", copies=True)
