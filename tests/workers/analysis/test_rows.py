@@ -42,6 +42,14 @@ def quantized_weights(*shape):
     return np.arange(np.prod(shape), dtype=np.uint8).reshape(shape), 0.1, np.uint8(3)
 
 
+def quantized_softmax(g, x, **options):
+    return g.QLinearSoftmax(*quantized(g, x), 1 / 256, np.uint8(0), opset=13, domain=MICROSOFT, **options)
+
+
+def quantized_concat(g, x, **options):
+    return g.QLinearConcat(0.2, np.uint8(128), *quantized(g, x) * 2, domain=MICROSOFT, **options)
+
+
 def image(g, x):
     return g.Reshape(x, [0, 1, 3, 4])
 
@@ -95,6 +103,8 @@ SAFE = {
     "qlinear conv": lambda g, x: g.QLinearConv(
         *quantized(g, x), *quantized_weights(2, 3, 2), 0.1, np.uint8(128)
     ),
+    "qlinear softmax": lambda g, x: quantized_softmax(g, x, axis=-1),
+    "qlinear concat": lambda g, x: quantized_concat(g, x, axis=1),
     "fused gelu": lambda g, x: g.BiasGelu(x, g.weights(4), domain=MICROSOFT),
     "fused norm": lambda g, x: g.SkipLayerNormalization(x, g.Relu(x), g.weights(4), domain=MICROSOFT),
     "fused attention": lambda g, x: g.Attention(
@@ -108,6 +118,8 @@ WRONG = {
     "negative axis": lambda g, x: g.LogSoftmax(x, axis=-3, name=CULPRIT),
     "transposed softmax": lambda g, x: g.Transpose(g.Softmax(g.Transpose(x), name=CULPRIT)),
     "merged softmax": lambda g, x: g.Reshape(g.Softmax(g.Reshape(x, [-1]), name=CULPRIT), g.Shape(x)),
+    "qlinear softmax": lambda g, x: quantized_softmax(g, x, axis=0, name=CULPRIT),
+    "qlinear concat": lambda g, x: quantized_concat(g, x, axis=0, name=CULPRIT),
     "no axes": lambda g, x: g.Sub(x, g.ReduceMean(x, name=CULPRIT)),
     "cumsum": lambda g, x: g.CumSum(x, 0, name=CULPRIT),
     "sort": lambda g, x: g.TopK(x, g.size(x, 0), axis=0, outputs=2, name=CULPRIT),

@@ -1,12 +1,15 @@
 """The `com.microsoft` operators that ONNX Runtime's optimizer and quantizer write."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from batchline_workers.onnx.analysis.dims import Shape, common_size, quotient
 from batchline_workers.onnx.analysis.nodes import Node
 from batchline_workers.onnx.analysis.operators import registry
 from batchline_workers.onnx.analysis.operators.elementwise import broadcasting
+from batchline_workers.onnx.analysis.operators.layout import joined
+from batchline_workers.onnx.analysis.operators.reductions import softmax
 from batchline_workers.onnx.analysis.tensors import Tensor, aligned, consuming, keeping, whole
 
 rule = partial(registry.rule, domain="com.microsoft")
@@ -20,9 +23,26 @@ def _row_by_row(node: Node, batched: Collection[int], row_shape: Shape) -> Tenso
     return Tensor((rows, *row_shape), [*(keeping(tensor, {0: 0}) for tensor in data), *weights])
 
 
-@rule("BiasGelu FastGelu Gelu QuickGelu QLinearAdd QLinearLeakyRelu QLinearMul QLinearSigmoid")
+@rule("BiasGelu FastGelu Gelu QuickGelu QLinearAdd QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearWhere")
 def activation(node: Node) -> Tensor:
     return broadcasting(*node.operands)
+
+
+@rule("QLinearSoftmax", verb="normalises over")
+def quantized_softmax(node: Node) -> Tensor:
+    if node.attribute("axis") is None:
+        raise node.refusal("names no axis")
+    result = softmax(replace(node, opset=node.attribute("opset")))
+    return replace(result, reads=[*result.reads, *whole(*node.inputs[1:])])
+
+
+@rule("QLinearConcat", verb="joins tensors along")
+def quantized_concat(node: Node) -> Tensor:
+    if len(node.operands) < len(node.inputs):
+        raise node.refusal("leaves out a zero point")
+    # The output's scale and zero point come first, and each part is followed by its own.
+    result = joined(node.operands[2::3], node.attribute("axis"))
+    return Tensor(result.shape, [*result.reads, *whole(*node.operands[::3], *node.operands[1::3])])
 
 
 @rule("SkipLayerNormalization SkipSimplifiedLayerNormalization", verb="normalises over")

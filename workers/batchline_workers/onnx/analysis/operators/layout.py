@@ -130,16 +130,21 @@ def tile(node: Node) -> Tensor:
     return Tensor(shape, [consuming(data, tiled)])
 
 
+def joined(parts: list[Tensor], axis: int) -> Tensor:
+    axis = parts[0].axis(axis)
+    sizes = zip(*(part.shape for part in parts), strict=True)
+    shape = tuple(total(each) if at == axis else common_size(each) for at, each in enumerate(sizes))
+    return Tensor(shape, [consuming(part, [axis]) for part in parts])
+
+
 @rule("Concat", verb="joins tensors along")
 def concat(node: Node) -> Tensor:
     parts = node.operands
     if len(parts) == 1:
         return identity(node)
     axis = parts[0].axis(node.attribute("axis"))
-    sizes = zip(*(part.shape for part in parts), strict=True)
-    shape = tuple(total(each) if at == axis else common_size(each) for at, each in enumerate(sizes))
-    result = Tensor(shape, [consuming(part, [axis]) for part in parts])
-    if axis == len(shape) - 1 and all(part.shape[axis] == 1 and part.ramp is not None for part in parts):
+    result = joined(parts, axis)
+    if axis == result.rank - 1 and all(part.shape[axis] == 1 and part.ramp is not None for part in parts):
         result = replace(result, coordinates=tuple(part.ramp or {} for part in parts))
     return folded(result, lambda *values: np.concatenate(values, axis))
 
