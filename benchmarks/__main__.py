@@ -25,7 +25,7 @@ _CHOICES = f"Workloads (the default is all): {', '.join(WORKLOADS)}. Experiments
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help=_CHOICES, metavar="[WORKLOAD]...")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help=_CHOICES, metavar="WORKLOAD")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each server takes.")] = 5,
     seconds: Annotated[int, typer.Option(min=1, help="Length of a turn, a trial and a warm-up.")] = 2,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
