@@ -1,6 +1,7 @@
 """Checks that every encoding of a tensor shares. Callers add the tensor's name to the messages."""
 
 import math
+from contextvars import Context
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from batchline_protos.errors import InvalidInputError, shown
 MAX_RANK = 32
 # An empty tensor costs its sender nothing, whatever its other axes claim.
 MAX_EMPTY_EXTENT = 1 << 24
+
+# NumPy keeps its error handling in a context variable, and entering a context is far quicker than `errstate`.
+_RAISING_ON_OVERFLOW = Context()
+_RAISING_ON_OVERFLOW.run(np.seterr, over="raise")
 
 
 def element_count(shape: Shape) -> int:
@@ -34,22 +39,21 @@ def shaped(flat: Array, shape: Shape) -> Array:
     return flat.reshape(shape)
 
 
-@np.errstate(over="raise")
 def narrowed(wide: Array, dtype: DType) -> Array:
     """Cast numbers to `dtype`, refusing any that it can't hold. Floats may round, but not overflow."""
-    if wide.dtype == dtype:
+    if wide.dtype is dtype:
         return wide
     if dtype.kind == "f":
         try:
-            return wide.astype(dtype)
+            return _RAISING_ON_OVERFLOW.copy().run(wide.astype, dtype)
         except FloatingPointError:
-            misfit = wide[np.where(np.isfinite(wide), np.abs(wide), 0).argmax()]
+            misfit = wide.flat[np.where(np.isfinite(wide), np.abs(wide), 0).argmax()]
     else:
         narrow = wide.astype(dtype)
         changed = narrow != wide
         if not changed.any():
             return narrow
-        misfit = wide[changed.argmax()]
+        misfit = wide.flat[changed.argmax()]
     raise unfit(misfit.item(), dtype)
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from batchline_protos.codecs.json_data import BF16, decode_data, encode_data
+from batchline_protos.codecs.json_data import data_reader, encode_data
 from batchline_protos.codecs.raw import decode_raw, encode_raw
 from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
 from batchline_protos.datatypes import DATATYPES, Array, Shape, Tensors, dtype_of
@@ -160,18 +160,17 @@ def _decode_inputs(inputs: list[_Input], binary: memoryview) -> Request:
         try:
             if item.name in tensors:
                 raise InvalidInputError(REPEATED)
-            dtype = dtype_of(item.datatype)
             size = item.parameters.get("binary_data_size") if item.parameters else None
             if size is None:
                 if item.data is _NO_DATA:
                     raise InvalidInputError(
                         "expected 'data' or the parameter 'binary_data_size', got neither"
                     )
-                tensors[item.name] = decode_data(bytes(item.data), dtype, item.shape)
+                tensors[item.name] = data_reader(item.datatype, item.shape).read(bytes(item.data))
             elif bytes(item.data) not in (b"", b"null", b"[]"):
                 raise InvalidInputError("expected 'data' or the parameter 'binary_data_size', got both")
             elif type(size) is int and 0 <= size <= len(binary):
-                tensors[item.name] = decode_raw(binary[:size], dtype, item.shape)
+                tensors[item.name] = decode_raw(binary[:size], dtype_of(item.datatype), item.shape)
                 binary = binary[size:]
             else:
                 raise InvalidInputError(
@@ -196,7 +195,7 @@ def _binary_outputs(envelope: _Envelope, signature: Signature) -> frozenset[str]
         spec = signature.outputs_by_name.get(output.name)
         if parameters.get("binary_data", by_default):
             binary.append(output.name)
-        elif spec and spec.dtype is BF16:
+        elif spec and spec.datatype == "BF16":
             raise about("output", output.name, "BF16 has no JSON form; ask for it with 'binary_data': true")
     return frozenset(binary)
 

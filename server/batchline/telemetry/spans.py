@@ -21,6 +21,16 @@ _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"
 _MAX_ID_LENGTH = 256
 
 
+class _Timeline:
+    """Turns the scheduler's times into wall time. One reading serves a whole request, so its spans abut."""
+
+    def __init__(self) -> None:
+        self._offset_ns = time.time_ns() - time.perf_counter_ns()
+
+    def epoch_ns(self, perf_counter: float) -> int:
+        return self._offset_ns + round(perf_counter * 1e9)
+
+
 class OtelTracing:
     def __init__(self) -> None:
         defaults = {"service.name": "batchline", "service.version": version("batchline")}
@@ -40,14 +50,15 @@ class OtelTracing:
         self, model: str, transport: str, headers: Mapping[str, str], received: float
     ) -> "_RequestTrace":
         caller = propagate.extract(headers)
+        timeline = _Timeline()
         span = self._tracer.start_span(
             f"infer {model}".strip(),
             caller,
             SpanKind.SERVER,
             {"batchline.model": model, "batchline.transport": transport},
-            start_time=_epoch_ns(received),
+            start_time=timeline.epoch_ns(received),
         )
-        return _RequestTrace(self._batch_tracer, span, received)
+        return _RequestTrace(self._batch_tracer, span, timeline, received)
 
     def batch_ran(
         self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool
@@ -55,6 +66,7 @@ class OtelTracing:
         traces: list[_RequestTrace] = [job.trace for job in jobs if job.trace.span.is_recording()]
         if not traces:
             return
+        timeline = _Timeline()
         span = self._batch_tracer.start_span(
             f"batch {model}",
             Context(),
@@ -64,11 +76,11 @@ class OtelTracing:
                 "batchline.batch.requests": len(jobs),
             },
             links=[Link(trace.span.get_span_context()) for trace in traces],
-            start_time=_epoch_ns(started),
+            start_time=timeline.epoch_ns(started),
         )
         if failed:
             span.set_status(StatusCode.ERROR)
-        span.end(_epoch_ns(finished))
+        span.end(timeline.epoch_ns(finished))
         for trace in traces:
             trace.ran_in(span, started, finished)
 
@@ -79,9 +91,10 @@ class OtelTracing:
 class _RequestTrace:
     """The children are made at the end, from recorded times, so no span is ever open on a lane."""
 
-    def __init__(self, tracer: Tracer, span: Span, received: float) -> None:
+    def __init__(self, tracer: Tracer, span: Span, timeline: _Timeline, received: float) -> None:
         self.span = span
         self._tracer = tracer
+        self._timeline = timeline
         self._received = received
         self._batches: list[Link] = []
         self._started = self._finished = 0.0
@@ -104,17 +117,14 @@ class _RequestTrace:
                 self.span.set_attribute("batchline.request.id", request_id[:_MAX_ID_LENGTH])
             if error:
                 self.span.set_status(StatusCode.ERROR, str(error))
-            self.span.end()
+            self.span.end(self._timeline.epoch_ns(time.perf_counter()))
         headers: dict[str, str] = {}
         propagate.inject(headers, context)
         return headers
 
     def _child(self, name: str, parent: Context, start: float, end: float, links: Sequence[Link]) -> None:
-        self._tracer.start_span(name, parent, links=links, start_time=_epoch_ns(start)).end(_epoch_ns(end))
-
-
-def _epoch_ns(perf_counter: float) -> int:
-    return time.time_ns() - round((time.perf_counter() - perf_counter) * 1e9)
+        epoch_ns = self._timeline.epoch_ns
+        self._tracer.start_span(name, parent, links=links, start_time=epoch_ns(start)).end(epoch_ns(end))
 
 
 def _exporter(name: str) -> SpanExporter:

@@ -1,0 +1,60 @@
+"""Recognises the HTTP head of an ordinary inference request. Callers repeat theirs, so each is read once."""
+
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+import httptools
+from msgspec import Struct
+
+END_OF_HEAD = b"\r\n\r\n"
+MAX_HEAD_BYTES = 8192
+
+_INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_REQUEST_LINE = re.compile(rb"POST ([^ ?#]+) HTTP/1\.1\r\n")
+_UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade"})
+
+
+class InferHead(Struct, frozen=True, gc=False):
+    model: str
+    version: str
+    headers: dict[bytes, bytes]
+    """Shared by every request with this head, and so never changed."""
+    content_length: int
+    keep_alive: bool
+
+
+class _HeadReader:
+    """httptools, which uvicorn also uses, decides what is well formed, so both agree on where a body ends."""
+
+    def __init__(self, head: bytes) -> None:
+        self.headers: dict[bytes, bytes] = {}
+        self.keep_alive = False
+        self._parser = httptools.HttpRequestParser(self)
+        try:
+            self._parser.feed_data(head + END_OF_HEAD)
+        finally:
+            del self._parser
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        self.keep_alive = self._parser.should_keep_alive()
+
+
+@lru_cache(maxsize=1024)
+def read_infer_head(head: bytes) -> InferHead | None:
+    """`head` runs up to the first blank line. None if it is anything unusual."""
+    line = _REQUEST_LINE.match(head)
+    path = line and line[1].isascii() and _INFER_PATH.fullmatch(unquote(line[1]))
+    if not path:
+        return None
+    try:
+        reader = _HeadReader(head)
+        content_length = int(reader.headers.get(b"content-length", 0))
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError):
+        return None
+    if not _UNUSUAL_HEADERS.isdisjoint(reader.headers):
+        return None
+    return InferHead(path[1], path[2] or "", reader.headers, content_length, reader.keep_alive)

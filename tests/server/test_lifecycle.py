@@ -1,0 +1,109 @@
+"""Starting and stopping."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from tests import graphs
+from tests.servers import Server, batchline, tensor, triton_inputs, wait_until
+
+X = np.array([[7]], np.float32)
+WIDE = "wide (float[rows, 5000] x) => (float[rows, 5000] y) { y = Neg(x) }"
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize("model", [graphs.LOOKUP, WIDE, "blob"])
+def test_the_printed_curl_line_works(serve, model):
+    command = re.search("try: (.*)", serve(model, "--name", "it's odd").log)[1]
+    reply = json.loads(subprocess.run(command, shell=True, capture_output=True, check=True).stdout)
+    assert reply["outputs"][0]["name"] == "y"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_finishes_what_was_accepted(serve, gate, pool, number):
+    server = serve("gated")
+    running = pool.submit(server.infer, "gated", tensor([[1]]))
+    gate.wait_for_a_batch()
+    routed = pool.submit(
+        server.call, "/v2/models/gated/infer?", json.dumps({"inputs": [tensor([[2]])]}).encode()
+    )
+    unary = pool.submit(server.triton_infer, "grpc", "gated", {"x": X})
+    streamed = []
+    with server.client("grpc") as client, server.connect() as idle:
+        client.start_stream(lambda result, error: streamed.append(error or result))
+        client.async_stream_infer("gated", triton_inputs("grpc", {"x": X}))
+        wait_until(lambda: server.metric("batchline_queue_depth") == 3)
+
+        server.process.send_signal(number)
+        wait_until(lambda: not is_listening(server.port))
+        assert idle.stream.read() == b""
+        gate.open()
+
+        assert server.process.wait(20) == 0
+    assert [running.result().data, routed.result().data] == [[1], [2]]
+    assert unary.result().as_numpy("y") == streamed[0].as_numpy("y") == 7
+    assert "warning" not in server.log
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+def test_a_stuck_model_cannot_keep_the_server_or_its_callers(serve, gate, pool, signals):
+    server = serve("gated", "--drain-seconds", 600 if signals == 2 else 1)
+    running = pool.submit(server.infer, "gated", tensor([[1]]))
+    gate.wait_for_a_batch()
+    server.process.terminate()
+    if signals == 2:
+        wait_until(lambda: "stopping" in server.log)
+        server.process.terminate()
+    assert (running.result().status, server.process.wait(20)) == (503, 0)
+
+
+def test_probes_are_answered_while_a_model_loads(serve, tmp_path):
+    (tmp_path / "loading").touch()
+    server = serve("gated", until="listening")
+    assert server.call("/v2/health/live").status == 200
+    assert server.call("/v2/health/ready").json == {"ready": False}
+    assert server.call("/v2/models/gated/ready").status == 503
+    refused = server.infer("gated", tensor([[1]]))
+    assert (refused.status, refused.headers["retry-after"]) == (503, "1")
+    (tmp_path / "loading").unlink()
+    wait_until(lambda: server.call("/v2/health/ready").status == 200)
+
+
+def test_a_broken_model_stops_no_other(tmp_path):
+    broken = tmp_path / "broken.onnx"
+    broken.write_text("not a model")
+    paths = [broken, graphs.save(tmp_path, graphs.ECHO)]
+    with closing(Server(*paths)) as server:
+        assert server.infer("echo", tensor([[1]])).data == [1]
+        assert server.infer("broken", tensor([[1]])).status == 503
+        assert "broken.onnx can't be served: it is not an ONNX model" in server.log
+    checked = batchline("serve", "--check", *paths)
+    assert (checked.returncode, checked.stdout) == (2, "echo: ok\n")
+
+
+@pytest.mark.parametrize("taken", ["http", "grpc"])
+def test_a_port_in_use_is_one_line(server, tmp_path, taken):
+    ports = (server.port, 0) if taken == "http" else (0, server.grpc_port)
+    path = graphs.save(tmp_path, graphs.ECHO)
+    result = batchline("serve", path, "--http-port", ports[0], "--grpc-port", ports[1])
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert f"--{taken}-port" in result.stderr
+
+
+def test_only_loopback_is_listened_on_by_default(server):
+    listeners = [
+        each for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"
+    ]
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in listeners} == {"127.0.0.1"}
