@@ -25,7 +25,10 @@ class Admission:
     def job(self, request: Request, callback: Callback, received: float, trace: Any = None) -> Job:
         """Raises InvalidInputError if the request doesn't fit the model."""
         inputs = request.inputs
-        key = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in inputs.items()])
+        parts: list[Hashable] = []
+        for name, tensor in inputs.items():
+            parts += name, tensor.dtype, tensor.shape
+        key = tuple(parts)
         layout = self._layouts.get(key)
         if layout is None:
             self._signature.check_inputs(inputs)

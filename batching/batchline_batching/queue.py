@@ -18,18 +18,22 @@ class Queue:
         self._max_bytes = max_bytes
         self._groups: dict[tuple[int, Hashable], Group] = {}
 
-    def has_room(self, job: Job) -> bool:
-        return self._fits(self.depth, self._nbytes + job.nbytes)
+    def has_room(self, job: Job, without_jobs: int = 0, without_bytes: int = 0) -> bool:
+        """An empty queue takes a job of any size, so that the bound on bytes never refuses one for good."""
+        others = self.depth - without_jobs
+        return not others or (
+            others < self._max_requests and self._nbytes - without_bytes + job.nbytes <= self._max_bytes
+        )
 
     def displaced_by(self, job: Job) -> list[Job] | None:
         """The jobs of lower priority, lowest and newest first, whose removal makes room. None if none do."""
         lower = [group for (priority, _), group in self._groups.items() if priority > job.priority]
         displaced: list[Job] = []
-        nbytes = self._nbytes + job.nbytes
+        nbytes = 0
         for candidate in heapq.merge(*map(reversed, lower), key=_turn, reverse=True):
             displaced.append(candidate)
-            nbytes -= candidate.nbytes
-            if self._fits(self.depth - len(displaced), nbytes):
+            nbytes += candidate.nbytes
+            if self.has_room(job, len(displaced), nbytes):
                 return displaced
         return None
 
@@ -64,10 +68,6 @@ class Queue:
 
     def groups_in_turn(self) -> list[Group]:
         return sorted(self._groups.values(), key=_group_turn)
-
-    def _fits(self, others: int, nbytes: int) -> bool:
-        """An empty queue takes a job of any size, so that the bound on bytes never refuses one for good."""
-        return others < self._max_requests and (nbytes <= self._max_bytes or not others)
 
 
 def _turn(job: Job) -> tuple[int, float]:

@@ -1,11 +1,10 @@
-"""The `data` of a tensor in JSON. Not thread-safe: the parser is shared."""
+"""Reads the `data` of a tensor in JSON. Not thread-safe: the parser is shared."""
 
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 import numpy as np
-import orjson
 import simdjson
 
 from batchline_protos.codecs.elements import element_count, narrowed
@@ -14,7 +13,7 @@ from batchline_protos.datatypes import DTYPES, Array, Shape, dtype_of
 from batchline_protos.errors import InvalidInputError
 
 _WIDE_TYPES = {"f": ("d", DTYPES["FP64"]), "i": ("i", DTYPES["INT64"]), "u": ("u", DTYPES["UINT64"])}
-_START_OF_NULL = ord("n")
+_OPENING_BRACKET = ord("[")
 _NOT_STRUCTURE = b"0123456789+-.eE \t\r\n"
 # A parser keeps the memory of its largest document, so only modest ones go to the shared parser.
 _SHARED_PARSER_BYTES = 4 << 20
@@ -34,7 +33,7 @@ class DataReader:
 
     def read(self, text: bytes) -> Array:
         """`text` is well-formed JSON. Plain numbers skip Python objects; anything else takes the long way."""
-        if self._wide_code and (text.rfind(b"[") == 0 or self._is_nested_as_shaped(text)):
+        if self._wide_code and (text.rfind(_OPENING_BRACKET) == 0 or self._is_nested_as_shaped(text)):
             parser: Any = _parser if len(text) <= _SHARED_PARSER_BYTES else simdjson.Parser()
             try:
                 numbers = parser.parse(text).as_buffer(of_type=self._wide_code)
@@ -45,7 +44,7 @@ class DataReader:
                     return narrowed(np.ndarray(self._shape, self._wide, numbers), self._dtype)
         try:
             values = msgspec.json.decode(text)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InvalidInputError(f"expected values that its datatype can hold, got: {error}") from None
         return tensor_from_values(values, self._dtype, self._shape)
 
@@ -62,20 +61,3 @@ class DataReader:
 
 
 data_reader = lru_cache(maxsize=4096)(DataReader)
-
-
-def encode_data(tensor: Array) -> bytes:
-    """Flat, strict JSON. NaN and the infinities are the strings that name them."""
-    flat = tensor.ravel()
-    if flat.dtype.hasobject:
-        try:
-            return orjson.dumps([item.decode() for item in flat.tolist()])
-        except UnicodeDecodeError:
-            raise InvalidInputError("it holds bytes that are not UTF-8; ask for it as binary data") from None
-    text = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
-    if _START_OF_NULL not in text:
-        return text
-    # orjson writes each of them as null.
-    odd = flat[~np.isfinite(flat)]
-    names = np.where(np.isnan(odd), b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
-    return text.replace(b"null", b"%s") % tuple(names.tolist())

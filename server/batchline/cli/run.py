@@ -30,7 +30,7 @@ def run(
     from batchline.local import load
     from batchline.models.model import Model
     from batchline.tensor_files import read_inputs, write_outputs
-    from batchline_protos.codecs.rest import encode_reply
+    from batchline_protos.codecs.rest_reply import encode_reply
     from batchline_protos.datatypes import DATATYPES
 
     with load(path, **options) as model:

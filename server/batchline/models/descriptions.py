@@ -6,7 +6,7 @@ from typing import Any
 
 from batchline.models.model import Model
 from batchline.telemetry.histogram import Tally
-from batchline_protos.codecs.rest import encode_request
+from batchline_protos.codecs.rest_reply import encode_request
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import TensorSpec
 

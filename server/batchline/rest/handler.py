@@ -7,7 +7,9 @@ import orjson
 
 from batchline.inference import Inference
 from batchline.options import ServerOptions
-from batchline_protos.codecs import compression, rest
+from batchline_protos.codecs import compression
+from batchline_protos.codecs.rest_reply import encode_reply
+from batchline_protos.codecs.rest_request import decode_request
 from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, shown
 from batchline_protos.messages import Reply, Request
 
@@ -59,12 +61,12 @@ class RestInference(Inference[Response]):
         if b"content-encoding" in headers:
             body = compression.inflate(body, headers[b"content-encoding"].decode("latin-1"), limit)
         json_length = _json_length(headers[_JSON_LENGTH]) if _JSON_LENGTH in headers else None
-        request, self._binary_outputs = rest.decode_request(body, json_length, self.model.facts.signature)
+        request, self._binary_outputs = decode_request(body, json_length, self.model.facts.signature)
         return request
 
     def encode(self, reply: Reply) -> Response:
         model = self.model
-        body, json_length = rest.encode_reply(
+        body, json_length = encode_reply(
             model.name, model.version, self.request_id, reply, self._binary_outputs
         )
         headers = JSON

@@ -1,4 +1,4 @@
-"""The bodies of REST inference: JSON, followed by binary tensors where a header gives the JSON's length."""
+"""Reads the body of a REST request: JSON, followed by binary tensors if a header gives the JSON's length."""
 
 import json
 import math
@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from batchline_protos.codecs.json_data import data_reader, encode_data
-from batchline_protos.codecs.raw import decode_raw, encode_raw
+from batchline_protos.codecs.json_data import data_reader
+from batchline_protos.codecs.raw import decode_raw
 from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
-from batchline_protos.datatypes import DATATYPES, Array, Shape, Tensors, dtype_of
+from batchline_protos.datatypes import Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError, shown
-from batchline_protos.messages import NOTHING, Parameter, Parameters, Reply, Request
+from batchline_protos.messages import NOTHING, Parameter, Parameters, Request
 from batchline_protos.signature import Signature
 
 _NO_DATA = Raw()
@@ -50,24 +50,7 @@ class _InputNames(Struct):
     inputs: list[_Named]
 
 
-class _EncodedTensor(Struct, gc=False, omit_defaults=True):
-    name: str
-    datatype: str
-    shape: Shape
-    data: Raw | None = None
-    parameters: Parameters | None = None
-
-
-class _ReplyEnvelope(Struct, gc=False, omit_defaults=True):
-    model_name: str
-    model_version: str
-    parameters: Parameters
-    outputs: list[_EncodedTensor]
-    id: str = ""
-
-
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_encode = msgspec.json.Encoder().encode
 
 
 def decode_request(
@@ -83,10 +66,12 @@ def decode_request(
     else:
         raise InvalidInputError(f"expected {json_length} bytes of JSON, got a body of {len(body)}")
     try:
-        envelope = _parse(text)
-        request = _decode_inputs(envelope.inputs, binary)
-    except RecursionError:
-        raise InvalidInputError("expected JSON of ordinary depth, got it nested too deeply") from None
+        envelope = _decode_envelope(text)
+    except msgspec.ValidationError as error:
+        raise _misshapen(text, str(error)) from None
+    except (ValueError, RecursionError):
+        envelope = _parse_leniently(text)
+    request = _decode_inputs(envelope.inputs, binary)
     if envelope.id:
         request.id = envelope.id
     if envelope.parameters:
@@ -98,56 +83,23 @@ def decode_request(
     return request, _binary_outputs(envelope, signature)
 
 
-def encode_request(inputs: Tensors) -> bytes:
-    return _encode({"inputs": [_json_tensor(name, tensor) for name, tensor in inputs.items()]})
-
-
-def encode_reply(
-    model: str, version: str, request_id: str, reply: Reply, binary_outputs: frozenset[str]
-) -> tuple[bytes, int | None]:
-    """Returns the body, and the length of its JSON if binary tensors follow that."""
-    tensors, buffers = [], []
-    for name, tensor in reply.outputs.items():
-        if name in binary_outputs:
-            buffers.append(encode_raw(tensor))
-            size = {"binary_data_size": len(buffers[-1])}
-            tensors.append(_EncodedTensor(name, DATATYPES[tensor.dtype], tensor.shape, None, size))
-        else:
-            tensors.append(_json_tensor(name, tensor))
-    parameters = (
-        {**reply.parameters, "device": reply.device} if reply.parameters else {"device": reply.device}
-    )
-    text = _encode(_ReplyEnvelope(model, version, parameters, tensors, request_id))
-    return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
-
-
-def _json_tensor(name: str, tensor: Array) -> _EncodedTensor:
+def _parse_leniently(text: bytes) -> _Envelope:
+    """The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark."""
     try:
-        return _EncodedTensor(name, DATATYPES[tensor.dtype], tensor.shape, Raw(encode_data(tensor)))
-    except InvalidInputError as error:
-        raise about("output", name, error) from None
-
-
-def _parse(text: bytes) -> _Envelope:
-    try:
-        try:
-            return _decode_envelope(text)
-        except msgspec.ValidationError:
-            raise
-        except ValueError:
-            # The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark.
-            text = _encode(json.loads(text, parse_constant=str, parse_float=Raw))
-            return _decode_envelope(text)
+        text = msgspec.json.encode(json.loads(text, parse_constant=str, parse_float=Raw))
+        return _decode_envelope(text)
     except msgspec.ValidationError as error:
         raise _misshapen(text, str(error)) from None
     except ValueError as error:
         raise InvalidInputError(f"the request is not valid JSON: {error}") from None
+    except RecursionError:
+        raise InvalidInputError("expected JSON of ordinary depth, got it nested too deeply") from None
 
 
 def _misshapen(text: bytes, problem: str) -> InvalidInputError:
     """msgspec points at an input by position. Callers know it by name."""
     if position := re.search(r"`\$\.inputs\[(\d+)\]", problem):
-        with suppress(ValueError, LookupError):
+        with suppress(ValueError, LookupError, RecursionError):
             inputs = msgspec.json.decode(text, type=_InputNames).inputs
             return about("input", inputs[int(position[1])].name, problem)
     return InvalidInputError(f"the JSON is not an inference request: {problem}")
