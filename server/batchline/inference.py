@@ -21,11 +21,13 @@ Encoded = TypeVar("Encoded")
 class Inference(ABC, Generic[Encoded]):
     """Lives on the event loop. After `start`, `respond` is called exactly once, possibly at once."""
 
+    __slots__ = ("_job", "_trace", "model", "request_id")
+
     transport: ClassVar[str]
     model: Model
-    request_id = ""
-    _job: Job | None = None
-    _trace: RequestTrace | None = None
+    request_id: str
+    _job: Job | None
+    _trace: RequestTrace | None
 
     @abstractmethod
     def decode(self) -> Request: ...
@@ -42,6 +44,7 @@ class Inference(ABC, Generic[Encoded]):
 
     def start(self, registry: Registry, name: str, version: str) -> None:
         received = perf_counter()
+        self._job = self._trace = None
         if registry.tracing:
             known_name = name if name in registry.models else ""
             self._trace = registry.tracing.begin(known_name, self.transport, self.caller_headers(), received)

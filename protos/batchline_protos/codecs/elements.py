@@ -1,7 +1,6 @@
 """Checks that every encoding of a tensor shares. Callers add the tensor's name to the messages."""
 
 import math
-from contextvars import Context
 
 import numpy as np
 
@@ -11,10 +10,6 @@ from batchline_protos.errors import InvalidInputError, shown
 MAX_RANK = 32
 # An empty tensor costs its sender nothing, whatever its other axes claim.
 MAX_EMPTY_EXTENT = 1 << 24
-
-# NumPy keeps its error handling in a context variable, and entering a context is far quicker than `errstate`.
-_RAISING_ON_OVERFLOW = Context()
-_RAISING_ON_OVERFLOW.run(np.seterr, over="raise")
 
 
 def element_count(shape: Shape) -> int:
@@ -39,13 +34,14 @@ def shaped(flat: Array, shape: Shape) -> Array:
     return flat.reshape(shape)
 
 
+@np.errstate(over="raise")
 def narrowed(wide: Array, dtype: DType) -> Array:
     """Cast numbers to `dtype`, refusing any that it can't hold. Floats may round, but not overflow."""
     if wide.dtype is dtype:
         return wide
     if dtype.kind == "f":
         try:
-            return _RAISING_ON_OVERFLOW.copy().run(wide.astype, dtype)
+            return wide.astype(dtype)
         except FloatingPointError:
             misfit = wide.flat[np.where(np.isfinite(wide), np.abs(wide), 0).argmax()]
     else:

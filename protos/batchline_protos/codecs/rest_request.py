@@ -4,10 +4,11 @@ import json
 import math
 import re
 from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from batchline_protos.codecs.json_data import data_reader
 from batchline_protos.codecs.raw import decode_raw
@@ -17,16 +18,19 @@ from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.messages import NOTHING, Parameter, Parameters, Request
 from batchline_protos.signature import Signature
 
-_NO_DATA = Raw()
+_NO_DATA: tuple[object, ...] = (UNSET, [], Raw(b"[]"), Raw(b"null"))
 _NO_BYTES = memoryview(b"")
 _NO_NAMES: frozenset[str] = frozenset()
 
 
-class _Input(Struct, gc=False):
+Data = TypeVar("Data")
+
+
+class _Input(Struct, Generic[Data], gc=False):
     name: str
     shape: Shape
     datatype: str
-    data: Raw = _NO_DATA
+    data: Data | UnsetType = UNSET
     parameters: dict[str, Parameter | None] | None = None
 
 
@@ -35,8 +39,8 @@ class _Output(Struct, gc=False):
     parameters: dict[str, Parameter | None] | None = None
 
 
-class _Envelope(Struct, gc=False):
-    inputs: list[_Input]
+class _Envelope(Struct, Generic[Data], gc=False):
+    inputs: list[_Input[Data]]
     outputs: list[_Output] | None = None
     id: str | None = None
     parameters: dict[str, Parameter | None] | None = None
@@ -50,7 +54,10 @@ class _InputNames(Struct):
     inputs: list[_Named]
 
 
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+# A few flat numbers are quickest to read along with the rest. Other data is left as text for `DataReader`.
+_MAX_SMALL_BYTES = 4096
+_decode_with_numbers = msgspec.json.Decoder(_Envelope[list[int | float]]).decode
+_decode_with_text = msgspec.json.Decoder(_Envelope[Raw]).decode
 
 
 def decode_request(
@@ -65,12 +72,11 @@ def decode_request(
         text, binary = body[:json_length], memoryview(body)[json_length:]
     else:
         raise InvalidInputError(f"expected {json_length} bytes of JSON, got a body of {len(body)}")
+    envelope: _Envelope[Any]
     try:
-        envelope = _decode_envelope(text)
-    except msgspec.ValidationError as error:
-        raise _misshapen(text, str(error)) from None
+        envelope = _decode_with_numbers(text) if len(text) <= _MAX_SMALL_BYTES else _parse(text)
     except (ValueError, RecursionError):
-        envelope = _parse_leniently(text)
+        envelope = _parse(text)
     request = _decode_inputs(envelope.inputs, binary)
     if envelope.id:
         request.id = envelope.id
@@ -83,11 +89,16 @@ def decode_request(
     return request, _binary_outputs(envelope, signature)
 
 
-def _parse_leniently(text: bytes) -> _Envelope:
-    """The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark."""
+def _parse(text: bytes) -> _Envelope[Raw]:
     try:
-        text = msgspec.json.encode(json.loads(text, parse_constant=str, parse_float=Raw))
-        return _decode_envelope(text)
+        try:
+            return _decode_with_text(text)
+        except msgspec.ValidationError:
+            raise
+        except ValueError:
+            # The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark.
+            text = msgspec.json.encode(json.loads(text, parse_constant=str, parse_float=Raw))
+            return _decode_with_text(text)
     except msgspec.ValidationError as error:
         raise _misshapen(text, str(error)) from None
     except ValueError as error:
@@ -105,7 +116,7 @@ def _misshapen(text: bytes, problem: str) -> InvalidInputError:
     return InvalidInputError(f"the JSON is not an inference request: {problem}")
 
 
-def _decode_inputs(inputs: list[_Input], binary: memoryview) -> Request:
+def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
     tensors: Tensors = {}
     input_parameters: dict[str, Parameters] = {}
     for item in inputs:
@@ -113,14 +124,11 @@ def _decode_inputs(inputs: list[_Input], binary: memoryview) -> Request:
             if item.name in tensors:
                 raise InvalidInputError(REPEATED)
             size = item.parameters.get("binary_data_size") if item.parameters else None
-            if size is None:
-                if item.data is _NO_DATA:
-                    raise InvalidInputError(
-                        "expected 'data' or the parameter 'binary_data_size', got neither"
-                    )
-                tensors[item.name] = data_reader(item.datatype, item.shape).read(bytes(item.data))
-            elif bytes(item.data) not in (b"", b"null", b"[]"):
-                raise InvalidInputError("expected 'data' or the parameter 'binary_data_size', got both")
+            if size is None and item.data is not UNSET:
+                tensors[item.name] = data_reader(item.datatype, item.shape).read(item.data)
+            elif size is None or item.data not in _NO_DATA:
+                came = "neither" if size is None else "both"
+                raise InvalidInputError(f"expected 'data' or the parameter 'binary_data_size', got {came}")
             elif type(size) is int and 0 <= size <= len(binary):
                 tensors[item.name] = decode_raw(binary[:size], dtype_of(item.datatype), item.shape)
                 binary = binary[size:]
@@ -138,7 +146,7 @@ def _decode_inputs(inputs: list[_Input], binary: memoryview) -> Request:
     return Request(tensors, (), "", NOTHING, input_parameters)
 
 
-def _binary_outputs(envelope: _Envelope, signature: Signature) -> frozenset[str]:
+def _binary_outputs(envelope: _Envelope[Any], signature: Signature) -> frozenset[str]:
     by_default = (envelope.parameters or NOTHING).get("binary_data_output", False)
     binary = []
     for output in envelope.outputs or [_Output(spec.name) for spec in signature.outputs]:

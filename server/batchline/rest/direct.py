@@ -34,11 +34,10 @@ class _DirectCycle:
 
 
 class DirectConnection(Connection):
-    registry: Registry
-    options: ServerOptions
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, registry: Registry, options: ServerOptions, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._registry = registry
+        self._options = options
         self._direct_cycle = self.cycle = cast(RequestResponseCycle, _DirectCycle())
         self._inference: RestInference | None = None
         self._unfinished: InferHead | None = None
@@ -56,7 +55,7 @@ class DirectConnection(Connection):
             and self.cycle.response_complete
             and not (self.mid_message or self.flow.write_paused)
             and (head := read_infer_head(data[:head_end]))
-            and head.content_length <= self.options.max_request_bytes
+            and head.content_length <= self._options.max_request_bytes
         ):
             cycle = self.cycle = self._direct_cycle
             cycle.response_complete = False
@@ -90,8 +89,8 @@ class DirectConnection(Connection):
             super().data_received(pipelined)
 
     def _start(self, head: InferHead, body: bytes) -> None:
-        self._inference = inference = RestInference(self.options, head.headers, body, self._send)
-        inference.start(self.registry, head.model, head.version)
+        self._inference = inference = RestInference(self._options, head.headers, body, self._send)
+        inference.start(self._registry, head.model, head.version)
 
     def _send(self, response: Response) -> None:
         cycle, transport = self._direct_cycle, self.transport
@@ -107,8 +106,3 @@ class DirectConnection(Connection):
         self.last_active = self.loop.time()
         if self.pipeline:
             self.on_response_complete()
-
-
-def direct_protocol(registry: Registry, options: ServerOptions) -> type[DirectConnection]:
-    """uvicorn is given a class, so what its connections share has to be class attributes."""
-    return type("DirectConnection", (DirectConnection,), {"registry": registry, "options": options})

@@ -38,6 +38,8 @@ def error_response(error: BatchlineError) -> Response:
 
 
 class RestInference(Inference[Response]):
+    __slots__ = ("_binary_outputs", "_body", "_headers", "_options", "_send")
+
     transport = "http"
 
     def __init__(
@@ -52,6 +54,7 @@ class RestInference(Inference[Response]):
         self._headers = headers
         self._body = body
         self._send = send
+        self.request_id = ""
 
     def decode(self) -> Request:
         body, self._body, headers = self._body, None, self._headers

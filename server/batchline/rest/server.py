@@ -4,13 +4,15 @@ import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any, cast
 
 import uvicorn
 
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest.app import build_app
-from batchline.rest.direct import direct_protocol
+from batchline.rest.direct import DirectConnection
 from batchline_protos.errors import SetupError
 
 
@@ -24,7 +26,7 @@ class RestServer:
     def __init__(self, registry: Registry, options: ServerOptions) -> None:
         config = uvicorn.Config(
             build_app(registry, options),
-            http=direct_protocol(registry, options),
+            http=cast(Any, partial(DirectConnection, registry=registry, options=options)),
             ws="none",
             lifespan="off",
             log_config=None,
