@@ -15,6 +15,9 @@ from batchline_protos.messages import Outcome
 
 Clock = Callable[[], float]
 
+# Elsewhere than on Linux, a thread's own clock may tick only every few milliseconds.
+_THREAD_CLOCK = time.thread_time if sys.platform == "linux" else time.perf_counter
+
 
 class Completion(Struct):
     plan: Plan
@@ -33,14 +36,14 @@ class Lanes:
         loop: asyncio.AbstractEventLoop,
         executor: Executor,
         clock: Clock = time.perf_counter,
+        cpu_clock: Clock = _THREAD_CLOCK,
     ) -> None:
         self.loop = loop
         self.clock = clock
         self._assembler = Assembler(run, facts)
         self._executor = executor
         # For work that only computes, the thread's own time leaves out waits for a core and for the GIL.
-        # Elsewhere than on Linux that clock is too coarse.
-        self._cost_clock = time.thread_time if facts.cost_follows_shape and sys.platform == "linux" else clock
+        self._cost_clock = cpu_clock if facts.cost_follows_shape else clock
 
     def start(self, plan: Plan, on_completion: Callable[[Completion], None]) -> None:
         """Runs the plan on a lane, and wakes the loop once."""

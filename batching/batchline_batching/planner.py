@@ -138,7 +138,7 @@ class Planner:
         trial = self._batches % (_BATCHES_BETWEEN_TRIALS if self._batches >= 16 else 8)
         if trial == 2:
             return 1
-        return min(self.max_rows, round(2 * rows if trial == 6 else rows))
+        return min(self.max_rows, int(2 * rows if trial == 6 else rows))
 
     def _piece_rows(self, size: int) -> int:
         """A request that is over the learned limit is split only if it would hold a lane for long."""
