@@ -133,13 +133,16 @@ def batching_changes_nothing(model, fixed_rows=None):
 
 
 def padding_changes_nothing(model, padding):
+    """Pads the mask with zeros, and other inputs with copies of the first position that the mask keeps."""
     run = runner(model)
     for seed, mask in enumerate([[1], [1, 1, 1], [1, 1, 0], [0, 0, 1, 0, 1]]):
         inputs = random_inputs(model, 1, len(mask), seed)
         inputs[padding.mask] = np.array([mask], inputs[padding.mask].dtype)
         padded = dict(inputs)
         for name, axis in padding.input_axes.items():
-            padded[name] = np.pad(inputs[name], [(0, 2 * (at == axis)) for at in range(inputs[name].ndim)])
+            copies = inputs[name].take([mask.index(1)] * 2, axis)
+            filler = np.zeros_like(copies) if name == padding.mask else copies
+            padded[name] = np.concatenate([inputs[name], filler], axis)
         alone = run(inputs)
         for name, output in run(padded).items():
             axis = padding.output_axes.get(name)

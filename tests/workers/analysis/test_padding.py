@@ -93,6 +93,10 @@ WRONG = {
         1,
     ),
     "unmasked sum": (lambda g, x: g.ReduceSum(encoded(g, x), [1], name=CULPRIT), None),
+    "sum that needs zeros in another input": (
+        lambda g, x: g.Add(mean_pooled(g, x), g.ReduceSum(g.Cast("ids", to=FLOAT), [1], name=CULPRIT)),
+        None,
+    ),
     "mean over the length": (lambda g, x: g.ReduceMean(g.Mul(x, float_mask(g, 2)), [1], name=CULPRIT), None),
     "bias after the mask": (
         lambda g, x: g.ReduceSum(g.Add(g.Mul(x, float_mask(g, 2)), 1.0), [1], name=CULPRIT),

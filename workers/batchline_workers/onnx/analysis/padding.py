@@ -1,4 +1,8 @@
-"""The proof that zeros appended along the length axis change nothing at the original positions."""
+"""The proof that positions appended along the length axis change nothing at the original ones.
+
+It relies on the mask being zero there. Of other inputs it assumes no more there than anywhere else: that
+they, and what is computed from them, are `Rough.ORDINARY`.
+"""
 
 from collections.abc import Mapping, Sequence
 
