@@ -13,6 +13,7 @@ BY_SHAPE = {
     "dense": lambda g, x: g.Relu(g.MatMul(x, g.weights(4, 2))),
     "rows mixed": lambda g, x: g.Softmax(x, axis=0),
     "lookup": lambda g, x: g.Gather(x, given(g, 2)),
+    "integer remainder": lambda g, x: g.Mod(given(g, 2), 3),
     "sized by a shape": lambda g, x: g.Expand(1.0, g.Shape(x)),
 }
 BY_VALUE = {
@@ -22,6 +23,8 @@ BY_VALUE = {
     "fill": lambda g, x: g.ConstantOfShape(g.Add(g.Shape(x), given(g, 2))),
     "range": lambda g, x: g.Range(0.0, g.ReduceMax(x, keepdims=0), 1.0),
     "resize": lambda g, x: g.Resize(g.Unsqueeze(x, [1, 2]), "", "", given(g, 4)),
+    "floating-point remainder": lambda g, x: g.Mod(x, 3.0, fmod=1),
+    "top k": lambda g, x: g.TopK(x, [2], outputs=2),
     "non-zero": lambda g, x: g.NonZero(x),
     "optional input": lambda g, x: g.Tile(x, g.input(g.constant([1, 1]), [2], INT64)),
     "strings in": lambda g, x: g.Identity(g.input("text", [1], onnx.TensorProto.STRING)),

@@ -57,4 +57,7 @@ def _makes_strings(node: Node) -> bool:
 def _work_follows_values(node: Node) -> bool:
     if node.operator in ("RNN", "GRU", "LSTM"):
         return node.optional(4) is not None  # The sequences' lengths.
-    return node.operator.startswith("ai.onnx.ml.TreeEnsemble")
+    if node.operator == "Mod":
+        return bool(node.attribute("fmod"))  # C's fmod takes a step for each bit of the quotient.
+    # How much a selection compares and moves depends on the order of its elements.
+    return node.operator == "TopK" or node.operator.startswith("ai.onnx.ml.TreeEnsemble")
