@@ -84,6 +84,11 @@ SAFE = {
     "own indices": lambda g, x: g.GatherElements(x, g.ArgMin(x, axis=2), axis=2),
     "one hot": lambda g, x: g.OneHot(g.ArgMax(x, axis=2), 4, [0.0, 1.0], axis=1),
     "einsum": lambda g, x: g.Einsum(x, x, equation="bij,bkj->bik"),
+    "einsum with an ellipsis": lambda g, x: g.Einsum(x, g.weights(4, 2), equation="...i,ij->...j"),
+    "einsum with an inner ellipsis": lambda g, x: g.Einsum(x, x, equation="b...i,b...j->bj...i"),
+    "einsum with a broadcast ellipsis": lambda g, x: g.Einsum(
+        x, g.weights(1, 3, 4), equation="...i,...i->..."
+    ),
     "dropout": lambda g, x: g.Dropout(x, 0.5, False),
     "known branch": lambda g, x: choice(g, x, g.Equal(g.size(x, 1), 3)),
     "convolution": lambda g, x: g.Reshape(
@@ -147,6 +152,8 @@ WRONG = {
     "doubled": lambda g, x: g.Concat(x, x, axis=0, name=CULPRIT),
     "similarity": lambda g, x: g.Gemm(g.Flatten(x), g.Flatten(x), transB=1, name=CULPRIT),
     "covariance": lambda g, x: g.MatMul(x, g.Einsum(x, x, equation="bij,bik->jk", name=CULPRIT)),
+    "sum beside an ellipsis": lambda g, x: g.Add(x, g.Einsum(x, equation="b...->...", name=CULPRIT)),
+    "rows behind an ellipsis": lambda g, x: g.Einsum(x, equation="b...->...b", name=CULPRIT),
     "scrambled": lambda g, x: g.Reshape(g.Transpose(x), [-1, 12], name=CULPRIT),
     "one long row": lambda g, x: g.Reshape(x, [1, -1], name=CULPRIT),
     "three rows for one": lambda g, x: g.Reshape(x, [-1, 4], name=CULPRIT),

@@ -68,12 +68,27 @@ def quantized_gemm(node: Node) -> Tensor:
     return _with_bias(_quantized(node, 3, [1, 2, 7, 8], [4, 5]), node.optional(6))
 
 
+def _labels(term: str, rank: int) -> list[str]:
+    """The axes under an ellipsis are numbered from the last, which is how they broadcast."""
+    before, ellipsis, after = term.partition("...")
+    unnamed = rank - len(before + after) if ellipsis else 0
+    return [*before, *map(str, range(-unnamed, 0)), *after]
+
+
+def einsum_labels(node: Node) -> tuple[list[list[str]], list[str]]:
+    """A label for each axis of each operand, and for each axis of the result."""
+    left, arrow, right = node.attribute("equation").decode().replace(" ", "").partition("->")
+    terms = [_labels(term, tensor.rank) for term, tensor in zip(left.split(","), node.operands, strict=True)]
+    if not arrow or any(len(set(term)) < len(term) for term in terms):
+        raise node.refusal("has an implicit output or a diagonal")
+    unnamed = {label for term in terms for label in term if not label.isalpha()}
+    return terms, _labels(right, len(right.replace("...", "")) + len(unnamed))
+
+
 @rule("Einsum", verb="sums over")
 def einsum(node: Node) -> Tensor:
-    terms, arrow, output = node.attribute("equation").decode().replace(" ", "").partition("->")
-    operands = list(zip(terms.split(","), node.operands, strict=True))
-    if not arrow or "." in terms or any(len(set(term)) < len(term) for term, _ in operands):
-        raise node.refusal("has an implicit output, an ellipsis or a diagonal")
+    terms, output = einsum_labels(node)
+    operands = list(zip(terms, node.operands, strict=True))
 
     def size(label: str) -> Dim:
         return broadcast_size(tensor.shape[term.index(label)] for term, tensor in operands if label in term)
