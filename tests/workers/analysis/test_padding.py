@@ -1,3 +1,5 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,30 @@ def float_mask(g, axis):
     return g.Unsqueeze(g.Cast("mask", to=FLOAT), [axis])
 
 
+def key_bias(g, bias):
+    return g.Mul(g.Sub(1.0, g.Cast(unsqueezed_mask(g), to=FLOAT)), bias)
+
+
+def divided(g, x, bias, *divisors):
+    """Attention that scales its scores after it has masked them."""
+    return attention(g, x, lambda scores: reduce(g.Div, divisors, g.Add(scores, key_bias(g, bias))), CULPRIT)
+
+
+def einsum_attention(g, x, equation):
+    scores = g.Add(g.Einsum(x, x, equation="bqd,bkd->bqk"), g.Squeeze(key_bias(g, -1e4), [1]))
+    return g.Einsum(g.Softmax(scores), x, equation=equation, name=CULPRIT)
+
+
+def einsum_pooled(g, *operands, equation):
+    return g.Einsum(g.Cast("mask", to=FLOAT), *operands, equation=equation, name=CULPRIT)
+
+
+def weighted(g, x, counted):
+    """Pools with weights of `mask / sum(counted(mask))`."""
+    mask = float_mask(g, 2)
+    return g.ReduceSum(g.Mul(x, g.Div(mask, g.ReduceSum(counted(mask), [1]))), [1], name=CULPRIT)
+
+
 # With the axis on which the output has the length, if any.
 SAFE = {
     "additive": (encoded, 1),
@@ -65,6 +91,16 @@ SAFE = {
     "length last": (lambda g, x: g.Transpose(encoded(g, x), perm=[0, 2, 1]), 2),
     "mean": (lambda g, x: normalised(g, mean_pooled(g, encoded(g, x))), None),
     "sum as a product": (lambda g, x: g.MatMul(float_mask(g, 1), x), None),
+    "einsum pooling": (lambda g, x: einsum_pooled(g, x, equation="bl,bld->bd"), None),
+    "einsum pooling, mask last": (
+        lambda g, x: g.Einsum(x, g.Cast("mask", to=FLOAT), equation="...ld,...l->...d"),
+        None,
+    ),
+    "einsum attention": (lambda g, x: einsum_attention(g, x, "bqk,bkd->bqd"), 1),
+    "scaled after masking": (lambda g, x: divided(g, x, -1e9, g.Sqrt(8.0)), 1),
+    "bias in a Sum": (lambda g, x: attention(g, x, lambda scores: g.Sum(scores, key_bias(g, -1e4))), 1),
+    "blanked tokens": (lambda g, x: g.Mul(x, float_mask(g, 2)), 1),
+    "weights that sum to 1": (lambda g, x: weighted(g, x, g.Identity), None),
     "first position": (lambda g, x: g.Gather(encoded(g, x), 0, axis=1), None),
     "first position, sliced": (lambda g, x: g.Slice(encoded(g, x), [0], [1], [1]), None),
 }
@@ -104,6 +140,28 @@ WRONG = {
     ),
     "infinite padding": (
         lambda g, x: g.MatMul(float_mask(g, 1), g.Div(x, float_mask(g, 2)), name=CULPRIT),
+        None,
+    ),
+    "einsum of two separate sums": (lambda g, x: einsum_pooled(g, x, equation="bl,bmd->bd"), None),
+    "einsum with a second, unmasked sum": (
+        lambda g, x: einsum_pooled(g, g.Einsum(x, x, equation="bld,bmd->blm"), equation="bl,blm->b"),
+        None,
+    ),
+    "einsum over the queries": (lambda g, x: einsum_attention(g, x, "bqk,bqd->bkd"), 1),
+    "mask divided away": (lambda g, x: divided(g, x, -1e4, 1e3, 4.0), 1),
+    "deep mask divided away": (lambda g, x: divided(g, x, -1e9, 1e9), 1),
+    "deep mask divided away in steps": (lambda g, x: divided(g, x, -1e9, 1e3, 1e3, 1e3), 1),
+    "mask divided by a negative": (lambda g, x: divided(g, x, -1e9, -2.0), 1),
+    "bias cancelled in a Sum": (
+        lambda g, x: attention(g, x, lambda s: g.Sum(s, key_bias(g, -1e4), key_bias(g, 1e4)), CULPRIT),
+        1,
+    ),
+    "blanked tokens over the length": (
+        lambda g, x: g.Div(g.Mul(x, float_mask(g, 2)), g.Cast(g.size(x, 1), to=FLOAT), name=CULPRIT),
+        1,
+    ),
+    "weights over a sum of zero": (
+        lambda g, x: weighted(g, g.Abs(x), lambda mask: g.Mul(mask, 0.0)),
         None,
     ),
     "last position": (lambda g, x: g.Gather(encoded(g, x), -1, axis=1, name=CULPRIT), None),
@@ -149,8 +207,10 @@ def test_a_refusal_to_pad_names_the_node(case):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda g, x: x, "'mask' masks no attention and no sum"),
-        (lambda g, x: attention(g, x, additive(g, compared_past(g))), "'mask' masks no attention and no sum"),
+        (lambda g, x: x, "'mask' masks no attention"),
+        (lambda g, x: attention(g, x, additive(g, compared_past(g))), "'mask' masks no attention"),
+        (lambda g, x: g.Add(x, float_mask(g, 2)), "'mask' masks no attention"),
+        (lambda g, x: [x, float_mask(g, 2)], "'mask' masks no attention"),
         (lambda g, x: g.Flatten(encoded(g, x)), "exactly one of its axes"),
         (lambda g, x: g.MatMul(x, g.Transpose(encoded(g, x), perm=[0, 2, 1])), "exactly one of its axes"),
         (lambda g, x: g.Gather(encoded(g, x), 1, axis=1), "picks among the positions"),

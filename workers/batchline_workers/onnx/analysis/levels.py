@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -14,13 +15,18 @@ from batchline_workers.onnx.analysis.nodes import Node
 ORDINARY_LIMIT = 1e3
 SUPPRESSED_LIMIT = -1e4
 """The mildest bias that exports use. Beside an ordinary score, its weight in a softmax is exactly 0."""
+BURIED_LIMIT = SUPPRESSED_LIMIT * ORDINARY_LIMIT
 
 
 class Rough(Enum):
     ORDINARY = auto()
     """Finite, and too small to undo a mask. Inputs, weights and what is computed from them are assumed so."""
+    COUNT = auto()
+    """Ordinary, and at least 1."""
     SUPPRESSED = auto()
     """An ordinary number plus a bias of at most `SUPPRESSED_LIMIT`."""
+    BURIED = auto()
+    """The same with `BURIED_LIMIT`, and so still suppressed after one division by an ordinary number."""
     UNKNOWN = auto()
 
 
@@ -37,11 +43,19 @@ def same(left: Level, right: Level) -> bool:
 
 
 def is_ordinary(level: Level) -> bool:
-    return level is Rough.ORDINARY if isinstance(level, Rough) else abs(float(level)) <= ORDINARY_LIMIT
+    if isinstance(level, Rough):
+        return level in (Rough.ORDINARY, Rough.COUNT)
+    return abs(float(level)) <= ORDINARY_LIMIT
 
 
 def is_suppressed(level: Level) -> bool:
-    return level is Rough.SUPPRESSED if isinstance(level, Rough) else float(level) <= SUPPRESSED_LIMIT
+    if isinstance(level, Rough):
+        return level in (Rough.SUPPRESSED, Rough.BURIED)
+    return float(level) <= SUPPRESSED_LIMIT
+
+
+def _is_buried(level: Level) -> bool:
+    return level is Rough.BURIED if isinstance(level, Rough) else float(level) <= BURIED_LIMIT
 
 
 def computed_from(levels: Sequence[Level]) -> Level:
@@ -69,7 +83,9 @@ def level_of(constant: Array) -> Level:
 def _sum(left: Level, right: Level) -> Level:
     for bias, other in ((left, right), (right, left)):
         if is_suppressed(bias) and (is_ordinary(other) or is_suppressed(other)):
-            return bias if equals(bias, -np.inf) else Rough.SUPPRESSED
+            if equals(bias, -np.inf):
+                return bias
+            return Rough.BURIED if _is_buried(bias) else Rough.SUPPRESSED
     return computed_from([left, right])
 
 
@@ -80,8 +96,8 @@ def elementwise_level(node: Node, levels: Sequence[Level]) -> Level:
     match node.operator, levels:
         case "Where", [condition, chosen, other]:
             return chosen_by(condition, chosen, other)
-        case "Add", [left, right]:
-            return _sum(left, right)
+        case "Add" | "Sum", _:
+            return reduce(_sum, levels)
         case "Sub", [left, np.ndarray() as right] if right.dtype.kind == "f":
             return _sum(left, np.asarray(-right))
         case "Mul" | "And", _ if exact and equals(exact[0], 0) and all(map(is_ordinary, levels)):
@@ -90,8 +106,12 @@ def elementwise_level(node: Node, levels: Sequence[Level]) -> Level:
             return np.asarray(True)
         case "Div", [_, divisor] if equals(divisor, 0):
             return Rough.UNKNOWN
-        case "Cast", [Rough.SUPPRESSED] if node.attribute("to") == TensorProto.FLOAT:
+        case "Div", [dividend, Rough.COUNT] if equals(dividend, 0):
+            return dividend
+        case "Div", [Rough.BURIED, np.ndarray() as divisor] if 1 <= float(divisor) <= ORDINARY_LIMIT:
             return Rough.SUPPRESSED
+        case "Cast", [Rough.SUPPRESSED | Rough.BURIED] if node.attribute("to") == TensorProto.FLOAT:
+            return levels[0]
         case "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "IsNaN", _:
             return Rough.ORDINARY
     return computed_from(levels)

@@ -126,9 +126,17 @@ class MaskTracker:
             return replace(
                 first, cases=Cases(*(_ZERO if is_suppressed(c) else Rough.ORDINARY for c in first.cases))
             )
+        if node.operator == "ReduceSum" and self._counts_live_keys(reads[0]):
+            return Masking.everywhere(Rough.COUNT)
         if node.operator == "Trilu" and (kept := self._triangle(step)):
             return _combine([kept, first], lambda levels: chosen_by(levels[0], levels[1], _ZERO))
         return Masking.everywhere(computed_from([level for operand in operands for level in operand.cases]))
+
+    def _counts_live_keys(self, summed: Read) -> bool:
+        """Whether it is the mask itself, summed along the length alone. Every row has a live key."""
+        masking = self[summed.tensor]
+        along = [Place(axis) for axis, to in enumerate(summed.axes or ()) if to is None]
+        return along == [masking.key] and all(map(equals, masking.cases, (1, 1, 0, 0)))
 
     def _causal(self, step: Step, key: int, query: int, *, past: bool) -> Masking | None:
         """A tensor of booleans that equal `past` where the key is at or before the query."""

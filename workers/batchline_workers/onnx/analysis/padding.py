@@ -10,11 +10,19 @@ from batchline_protos.facts import Padding
 from batchline_protos.signature import TensorSpec
 from batchline_workers.onnx.analysis.dims import Dim, is_capped, roots
 from batchline_workers.onnx.analysis.follower import Follower, Place
-from batchline_workers.onnx.analysis.levels import equals, is_ordinary
+from batchline_workers.onnx.analysis.levels import Rough, equals, is_ordinary
 from batchline_workers.onnx.analysis.masks import MaskTracker
-from batchline_workers.onnx.analysis.nodes import UnprovenError
+from batchline_workers.onnx.analysis.nodes import Node, UnprovenError
+from batchline_workers.onnx.analysis.operators import einsum_labels
 from batchline_workers.onnx.analysis.tensors import Read, Tensor
 from batchline_workers.onnx.analysis.trace import Step, Trace
+
+
+def _is_matrix_product(einsum: Node) -> bool:
+    """Whether it has two operands, and sums over just one label, which they share."""
+    terms, output = einsum_labels(einsum)
+    summed = [set(term) - set(output) for term in terms]
+    return len(summed) == 2 and len(summed[0]) == 1 and summed[0] == summed[1]
 
 
 class _LengthFollower(Follower):
@@ -33,9 +41,14 @@ class _LengthFollower(Follower):
             self._maskings.track(step)
         input_axes = self._length_axes("input", self.trace.inputs)
         output_axes = self._length_axes("output", self.trace.outputs)
-        if not self._mask_is_used:
-            raise UnprovenError(f"input {self._mask!r} masks no attention and no sum")
+        if not self._mask_is_used and not any(map(self._is_blanked, self.trace.outputs.values())):
+            raise UnprovenError(f"input {self._mask!r} masks no attention, sum or output")
         return Padding(self._mask, input_axes, output_axes)
+
+    def _is_blanked(self, tensor: Tensor) -> bool:
+        """Whether it holds data where the mask is 1, and zeros where it is 0."""
+        cases = self._maskings[tensor].cases
+        return cases.live_past is Rough.ORDINARY and equals(cases.masked_past, 0)
 
     def _length_axes(self, role: str, tensors: Mapping[str, Tensor]) -> dict[str, int]:
         axes = {}
@@ -67,7 +80,7 @@ class _LengthFollower(Follower):
                 return len(read.mixed) == 1 and hidden and self._is_masked_along(read, place.axis)
             case "ReduceSum":
                 return self._is_zero_at_padding(read, place.axis)
-            case "MatMul":
+            case "MatMul" | "Einsum" if node.operator == "MatMul" or _is_matrix_product(node):
                 left, right = step.result.reads
                 return self._weights(left, right) or self._weights(right, left)
             case "Gather":

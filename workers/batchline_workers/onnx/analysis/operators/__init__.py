@@ -12,6 +12,7 @@ from batchline_workers.onnx.analysis.operators import (  # noqa: F401 (importing
     refused,
 )
 from batchline_workers.onnx.analysis.operators.elementwise import ELEMENTWISE
+from batchline_workers.onnx.analysis.operators.products import einsum_labels
 from batchline_workers.onnx.analysis.operators.registry import COPYING, RULES, VERBS
 
-__all__ = ["COPYING", "ELEMENTWISE", "RULES", "VERBS"]
+__all__ = ["COPYING", "ELEMENTWISE", "RULES", "VERBS", "einsum_labels"]
