@@ -88,7 +88,7 @@ class Admission:
 def _hides_padding(mask: Array) -> bool:
     """A row that masks everything attends to everything, the padding included."""
     ones = mask == 1
-    return bool(ones.all() or ((ones == (mask != 0)).all() and ones.reshape(len(mask), -1).any(axis=1).all()))
+    return bool(ones.all() or ((ones == (mask != 0)).all() and ones.any(axis=1).all()))
 
 
 def _apply_parameters(job: Job) -> None:
@@ -100,10 +100,10 @@ def _apply_parameters(job: Job) -> None:
     job.timeout_us = int(timeout)
     others = sorted(item for item in parameters.items() if item[0] not in _SCHEDULING_PARAMETERS)
     by_input = sorted((name, sorted(own.items())) for name, own in job.request.input_parameters.items())
-    if others or by_input:
+    if others or by_input or job.priority != DEFAULT_PRIORITY:
         # As text, 1, 1.0 and True stay apart.
-        text = repr((others, by_input))
-        job.group = (job.group, text)
+        text = repr((others, by_input)) if others or by_input else ""
+        job.group = (job.group, job.priority, text)
         job.nbytes += len(text)
 
 

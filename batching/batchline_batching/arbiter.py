@@ -20,10 +20,9 @@ class Arbiter:
         self._held = 0
         self._waiting: dict[Contender, None] = {}
 
-    @property
-    def mostly_idle(self) -> bool:
-        """Whether one more batch would leave at least half of the cores unused."""
-        return (self._held + 1) * 2 <= self.cores
+    def has_cores_to_spare(self, contender: Contender) -> bool:
+        """Whether no other model is running, and one more batch would leave half of the cores unused."""
+        return self._held == contender.cores_held and (self._held + 1) * 2 <= self.cores
 
     def acquire(self, contender: Contender, cores: int, *, insist: bool = False) -> bool:
         """A contender that is refused is told to dispatch when cores come free."""

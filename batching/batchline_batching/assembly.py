@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batchline_protos.datatypes import DATATYPES, Array, Tensors
+from batchline_protos.datatypes import DATATYPES, FLOATS, Tensors
 from batchline_protos.errors import ModelError
 from batchline_protos.facts import ModelFacts, Padding
 from batchline_protos.messages import NOTHING, Batch, Outcome, Reply, Request, Result
@@ -38,13 +38,7 @@ class Assembler:
         """Runs requests of one group together. Raises MismatchError if the rows don't add up."""
         padding = self._verdict.padding
         lengths = _differing_lengths(requests, padding) if padding else None
-        inputs = {}
-        for name in requests[0].inputs:
-            parts = [request.inputs[name] for request in requests]
-            if padding and lengths and name in padding.input_axes:
-                inputs[name] = _join_padded(parts, padding.input_axes[name], max(lengths))
-            else:
-                inputs[name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        inputs = _join_padded(requests, lengths, padding) if padding and lengths else _join(requests)
         total = sum(rows)
         if total < (self._verdict.fixed_rows or 0):
             total = self._verdict.fixed_rows or 0
@@ -64,6 +58,11 @@ class Assembler:
         outcomes: list[Outcome] = list(replies)
         for index, error in result.errors.items():
             outcomes[index] = error
+        # A mask hides finite values, but zero times infinity is NaN. Only a lone run shows whose that is.
+        if lengths and not all_finite(result.outputs):
+            for index, reply in enumerate(replies):
+                if not all_finite(reply.outputs):
+                    (outcomes[index],) = self.run_rows([requests[index]], [rows[index]], threads)
         return outcomes
 
     def _call(
@@ -92,20 +91,38 @@ class Assembler:
 
 
 def _differing_lengths(requests: Sequence[Request], padding: Padding) -> list[int] | None:
-    axis = padding.input_axes[padding.mask]
-    lengths = [request.inputs[padding.mask].shape[axis] for request in requests]
+    lengths = [request.inputs[padding.mask].shape[1] for request in requests]
     return lengths if len(set(lengths)) > 1 else None
 
 
-def _join_padded(parts: list[Array], axis: int, length: int) -> Array:
-    shape = list(parts[0].shape)
-    shape[0], shape[axis] = sum(map(len, parts)), length
-    joined = np.zeros(shape, parts[0].dtype)
-    start = 0
-    for part in parts:
-        _first(joined[start : start + len(part)], axis, part.shape[axis])[...] = part
-        start += len(part)
-    return joined
+def all_finite(tensors: Tensors) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in tensors.values() if DATATYPES[tensor.dtype] in FLOATS)
+
+
+def _join(requests: Sequence[Request]) -> Tensors:
+    if len(requests) == 1:
+        return requests[0].inputs
+    return {
+        name: np.concatenate([request.inputs[name] for request in requests]) for name in requests[0].inputs
+    }
+
+
+def _join_padded(requests: Sequence[Request], lengths: list[int], padding: Padding) -> Tensors:
+    """Copies of a real position are valid input, and keep the model's sums finite. Zeros may do neither."""
+    longest = max(lengths)
+    padded = []
+    for request, length in zip(requests, lengths, strict=True):
+        inputs = dict(request.inputs)
+        mask = inputs[padding.mask]
+        each_row, first_kept = np.arange(len(mask)), mask.argmax(axis=1)
+        for name, axis in padding.input_axes.items():
+            part = inputs[name].swapaxes(1, axis)
+            longer = np.empty((len(part), longest, *part.shape[2:]), part.dtype)
+            longer[:, :length] = part
+            longer[:, length:] = 0 if name == padding.mask else part[each_row, first_kept, None]
+            inputs[name] = longer.swapaxes(1, axis)
+        padded.append(Request(inputs))
+    return _join(padded)
 
 
 def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:
@@ -132,8 +149,4 @@ def _trim(replies: list[Reply], lengths: list[int], padding: Padding) -> None:
                 continue
             if tensor.shape[axis : axis + 1] != (longest,):
                 raise MismatchError(f"output {name!r} had shape {list(tensor.shape)} for length {longest}")
-            reply.outputs[name] = _first(tensor, axis, length)
-
-
-def _first(tensor: Array, axis: int, count: int) -> Array:
-    return tensor[(slice(None),) * axis + (slice(count),)]
+            reply.outputs[name] = tensor[(slice(None),) * axis + (slice(length),)]

@@ -10,8 +10,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from batchline_batching.assembly import MismatchError
+from batchline_protos.datatypes import Shape, Tensors
 from batchline_protos.errors import BatchlineError
-from batchline_protos.messages import Outcome, Reply, Request
+from batchline_protos.messages import Outcome, Parameter, Reply, Request
 
 Callback: TypeAlias = Callable[[Outcome], BatchlineError | None]
 """Returns an error if the caller got that instead of the reply, as when a reply can't be encoded."""
@@ -48,9 +50,10 @@ class Job(Struct, eq=False, gc=False):
     nbytes: int
     priority: int
     group: Hashable
-    """Only jobs with equal groups share a batch."""
+    """Only jobs with equal groups share a batch. Equal groups have equal priorities."""
     paddable: bool = False
     timeout_us: int = 0
+    """Zero is no limit."""
     timer: asyncio.TimerHandle | None = None
     retried: bool = False
     split: Split | None = None
@@ -62,9 +65,12 @@ class Split:
 
     def __init__(self, whole: Job) -> None:
         self.whole = whole
-        self.pieces: dict[Job, Reply | None] = {}
+        self.pieces: dict[Job, int] = {}
+        """Those that have no answer yet, and the row at which each starts."""
         self.started = float("inf")
-        self._unanswered_rows = whole.rows
+        self._outputs: Tensors | None = None
+        self._devices: dict[str, None] = {}
+        self._parameters: dict[str, Parameter] = {}
 
     def cut(self, rows: int) -> Job:
         whole = self.whole
@@ -73,19 +79,28 @@ class Split:
         inputs = {name: tensor[start : start + rows] for name, tensor in whole.request.inputs.items()}
         request = replace(whole.request, inputs=inputs)
         piece = replace(whole, request=request, rows=rows, nbytes=0, timer=None, split=None, piece_of=self)
-        self.pieces[piece] = None
+        self.pieces[piece] = start
         return piece
 
     def collect(self, piece: Job, reply: Reply, started: float) -> Reply | None:
-        """Returns the whole reply once its last piece is in. Raises ValueError if the pieces don't fit."""
-        self.pieces[piece] = reply
+        """Returns the whole reply once its last piece is in. Raises MismatchError if a piece doesn't fit."""
+        if self._outputs is None:
+            rows = self.whole.layout.rows
+            self._outputs = {
+                name: np.empty((rows, *part.shape[1:]), part.dtype) for name, part in reply.outputs.items()
+            }
+        if _row_shapes(reply.outputs) != _row_shapes(self._outputs):
+            raise MismatchError("the pieces of one request gave outputs that differ in shape")
+        start = self.pieces.pop(piece)
+        for name, part in reply.outputs.items():
+            self._outputs[name][start : start + piece.rows] = part
         self.started = min(self.started, started)
-        self._unanswered_rows -= piece.rows
-        if self._unanswered_rows:
+        self._devices[reply.device] = None
+        self._parameters |= reply.parameters
+        if self.pieces or self.whole.rows:
             return None
-        replies = [reply for reply in self.pieces.values() if reply is not None]
-        return Reply(
-            {name: np.concatenate([part.outputs[name] for part in replies]) for name in reply.outputs},
-            ",".join(dict.fromkeys(part.device for part in replies)),
-            {name: value for part in replies for name, value in part.parameters.items()},
-        )
+        return Reply(self._outputs, ",".join(self._devices), self._parameters)
+
+
+def _row_shapes(outputs: Tensors) -> dict[str, Shape]:
+    return {name: tensor.shape[1:] for name, tensor in outputs.items()}

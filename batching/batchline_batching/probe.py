@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchline_batching.assembly import Assembler, MismatchError, Run
+from batchline_batching.assembly import Assembler, MismatchError, Run, all_finite
 from batchline_protos.datatypes import DATATYPES, FLOATS, Array, Tensors
 from batchline_protos.facts import ModelFacts, Padding, Verdict
 from batchline_protos.messages import Reply, Request
@@ -13,15 +13,17 @@ from batchline_protos.samples import random_tensor
 TOLERANCE = 1e-5
 """The largest error allowed, relative to the output's largest magnitude."""
 
+_UNTRIED = "made-up inputs get no finite answer, so padding can't be tried"
+
 
 def probed(run: Run, facts: ModelFacts) -> Verdict:
     verdict = facts.verdict
-    if not (verdict.independent and facts.sample):
+    if not verdict.independent:
         return verdict
-    probe = _Probe(run, facts, facts.sample)
-    if objection := probe.against_rows():
+    probe = _Probe(run, facts, facts.sample) if facts.sample else None
+    if probe and (objection := probe.against_rows()):
         return Verdict(False, f"a probe at load showed that {objection}")
-    if verdict.padding and (objection := probe.against_padding(verdict.padding)):
+    if verdict.padding and (objection := probe.against_padding(verdict.padding) if probe else _UNTRIED):
         return replace(verdict, padding=None, padding_reason=f"a probe at load showed that {objection}")
     return verdict
 
@@ -52,13 +54,16 @@ class _Probe:
         return None
 
     def against_padding(self, padding: Padding) -> str | None:
-        rows = [self._random_row(padding, length) for length in (3, 7, 18)]
+        longest = self._sample[padding.mask].shape[1]
+        rows = [self._random_row(padding, length) for length in (2, longest // 2 + 1, longest)]
         for row in rows:
             row[padding.mask].fill(1)
         rows[1][padding.mask].flat[[0, -1]] = 0
         alone = self._alone(rows)
-        if isinstance(alone, str) or alone is None:
-            return alone or "its short trial inputs could not be run"
+        if isinstance(alone, str):
+            return alone
+        if alone is None or not all(map(all_finite, alone)):
+            return _UNTRIED
         return self._compare(rows, alone, "when padded")
 
     def _random_row(self, padding: Padding | None = None, length: int = 0) -> Tensors:

@@ -1,7 +1,7 @@
 """The jobs that wait for one model."""
 
-import heapq
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
 from typing import TypeAlias
 
 from batchline_batching.job import Job
@@ -11,12 +11,18 @@ Group: TypeAlias = dict[Job, None]
 
 
 class Queue:
+    """Each job is in its priority's line, which says who is next, and in its group, which says with whom."""
+
     def __init__(self, max_requests: int, max_bytes: int) -> None:
         self.depth = 0
         self._nbytes = 0
         self._max_requests = max_requests
         self._max_bytes = max_bytes
-        self._groups: dict[tuple[int, Hashable], Group] = {}
+        self._lines: dict[int, OrderedDict[Job, None]] = {}
+        self._groups: dict[Hashable, Group] = {}
+
+    def __iter__(self) -> Iterator[Job]:
+        return (job for line in self._lines.values() for job in line)
 
     def has_room(self, job: Job, without_jobs: int = 0, without_bytes: int = 0) -> bool:
         """An empty queue takes a job of any size, so that the bound on bytes never refuses one for good."""
@@ -27,52 +33,60 @@ class Queue:
 
     def displaced_by(self, job: Job) -> list[Job] | None:
         """The jobs of lower priority, lowest and newest first, whose removal makes room. None if none do."""
-        lower = [group for (priority, _), group in self._groups.items() if priority > job.priority]
         displaced: list[Job] = []
         nbytes = 0
-        for candidate in heapq.merge(*map(reversed, lower), key=_turn, reverse=True):
-            displaced.append(candidate)
-            nbytes += candidate.nbytes
-            if self.has_room(job, len(displaced), nbytes):
-                return displaced
+        for priority in sorted((each for each in self._lines if each > job.priority), reverse=True):
+            for candidate in reversed(self._lines[priority]):
+                displaced.append(candidate)
+                nbytes += candidate.nbytes
+                if self.has_room(job, len(displaced), nbytes):
+                    return displaced
         return None
 
     def add(self, job: Job) -> None:
-        """Does not check the bounds: a job that is retried must never be refused."""
-        group = self._groups.get((job.priority, job.group))
-        if group is None:
-            self._groups[job.priority, job.group] = {job: None}
-        else:
-            group[job] = None
+        try:
+            self._groups[job.group][job] = None
+        except KeyError:
+            self._groups[job.group] = {job: None}
+            if job.priority not in self._lines:
+                self._lines[job.priority] = OrderedDict()
+        self._lines[job.priority][job] = None
         self.depth += 1
         self._nbytes += job.nbytes
 
+    def add_first(self, jobs: list[Job]) -> None:
+        """Puts jobs at the front of their line, as a group of their own, whatever the bounds."""
+        group = object()
+        for job in jobs:
+            job.group = group
+            self.add(job)
+        for job in reversed(jobs):
+            self._lines[job.priority].move_to_end(job, last=False)
+
     def remove(self, jobs: list[Job]) -> None:
         """The jobs are of one group. Any that aren't waiting are ignored."""
-        key = (jobs[0].priority, jobs[0].group)
-        group = self._groups.get(key)
+        first = jobs[0]
+        group = self._groups.get(first.group)
         if group is None:
             return
+        line = self._lines[first.priority]
         for job in jobs:
             if job in group:
-                del group[job]
+                del group[job], line[job]
                 self.depth -= 1
                 self._nbytes -= job.nbytes
         if not group:
-            del self._groups[key]
+            del self._groups[first.group]
+        if not line:
+            del self._lines[first.priority]
 
-    def first_group(self) -> Group:
-        """The one with the oldest job of the highest priority."""
-        groups = self._groups.values()
-        return next(iter(groups)) if len(groups) == 1 else min(groups, key=_group_turn)
+    def priorities(self) -> list[int]:
+        """Those that have jobs, highest first."""
+        return sorted(self._lines)
 
-    def groups_in_turn(self) -> list[Group]:
-        return sorted(self._groups.values(), key=_group_turn)
+    def first_group(self, priority: int | None = None) -> Group:
+        """The one with the oldest job of a priority: by default, of the highest."""
+        return self._groups[next(iter(self._lines[priority or min(self._lines)])).group]
 
-
-def _turn(job: Job) -> tuple[int, float]:
-    return job.priority, job.received
-
-
-def _group_turn(group: Group) -> tuple[int, float]:
-    return _turn(next(iter(group)))
+    def group(self, key: Hashable) -> Group | None:
+        return self._groups.get(key)

@@ -1,19 +1,19 @@
 """Takes one model's requests from arrival to their one callback."""
 
-import asyncio
 import logging
 from typing import Any
 
 from batchline_batching.admission import Admission
 from batchline_batching.arbiter import Arbiter
 from batchline_batching.assembly import MismatchError
+from batchline_batching.holding import Holder
 from batchline_batching.job import Callback, Job, Split
 from batchline_batching.lanes import Completion, Lanes
 from batchline_batching.observer import Observer
 from batchline_batching.options import BatchOptions
 from batchline_batching.planner import Plan, Planner
 from batchline_batching.queue import Queue
-from batchline_protos.errors import BatchlineError, ExpiredError, ModelError, UnavailableError
+from batchline_protos.errors import BatchlineError, ExpiredError, ModelError, TooLargeError, UnavailableError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Outcome, Reply, Request
 
@@ -50,7 +50,8 @@ class Scheduler:
         self._cores_per_lane = facts.thread_counts[0]
         self._running: set[Plan] = set()
         self._dispatch_due = False
-        self._hold_timer: asyncio.TimerHandle | None = None
+        delay = options.max_delay_ms / 1000
+        self._holder = Holder(delay, self._queue, self._planner, lanes, self.dispatch) if delay else None
         self._closed = False
 
     @property
@@ -76,8 +77,9 @@ class Scheduler:
         displaced = () if self._queue.has_room(job) else self._displaced_by(job)
         self._queue.add(job)
         if job.timeout_us:
-            remaining = received + job.timeout_us / 1e6 - self._lanes.clock()
-            job.timer = self._loop.call_later(remaining, self._expire, job)
+            job.timer = self._loop.call_later(self._seconds_left(job), self._expire, job)
+        if self._holder:
+            self._holder.arrived(job)
         for other in displaced:
             self.fail(other, self._full("a request of higher priority took this one's place"))
         if not self._dispatch_due and len(self._running) < self._lane_count:
@@ -107,14 +109,14 @@ class Scheduler:
         self._start_batches(inline_allowed=True)
 
     def _start_batches(self, *, inline_allowed: bool) -> None:
-        while self._queue.depth and len(self._running) < self._lane_count and (plan := self._ripe_plan()):
+        while len(self._running) < self._lane_count and (plan := self._ripe_plan()):
             if inline_allowed and self._planner.runs_inline(plan):
                 self._take(plan)
                 self._complete(self._lanes.run(plan))
                 if self._queue.depth and not self._dispatch_due:
                     self._dispatch_soon()
                 return
-            cores_to_spare = self._arbiter.mostly_idle
+            cores_to_spare = self._arbiter.has_cores_to_spare(self)
             if not self._arbiter.acquire(self, self._cores_per_lane, insist=self._options.lanes is not None):
                 return
             self._take(plan)
@@ -124,18 +126,14 @@ class Scheduler:
             self._lanes.start(plan, self._lane_finished)
 
     def _ripe_plan(self) -> Plan | None:
-        if not self._options.max_delay_ms:
-            return self._planner.plan(self._queue.first_group())
-        waits = []
-        for group in self._queue.groups_in_turn():
-            plan = self._planner.plan(group)
-            oldest = plan.jobs[0]
-            waits.append(oldest.received + self._options.max_delay_ms / 1000 - self._lanes.clock())
-            if plan.full or waits[-1] <= 0 or oldest.retried or oldest.split:
+        while self._queue.depth:
+            plan = self._holder.ripe_plan() if self._holder else self._planner.plan(self._queue.first_group())
+            # After a busy turn of the loop, a timer may be due and not yet have fired.
+            overdue = plan and [job for job in plan.jobs if job.timeout_us and self._seconds_left(job) <= 0]
+            if not overdue:
                 return plan
-        if self._hold_timer:
-            self._hold_timer.cancel()
-        self._hold_timer = self._loop.call_later(min(waits), self.dispatch)
+            for job in overdue:
+                self._expire(job)
         return None
 
     def _take(self, plan: Plan) -> None:
@@ -169,8 +167,8 @@ class Scheduler:
             # Only a request that fails alone is guilty, and only then is the message about its own data.
             self._planner.record_failure(plan)
             middle = len(plan.jobs) // 2
-            self._retry(plan.jobs[:middle])
             self._retry(plan.jobs[middle:])
+            self._retry(plan.jobs[:middle])
         elif isinstance(result, BatchlineError):
             self.fail(plan.jobs[0], result)
         else:
@@ -194,26 +192,27 @@ class Scheduler:
     def _collect(self, piece: Job, split: Split, reply: Reply, completion: Completion) -> None:
         try:
             joined = split.collect(piece, reply, completion.started)
-        except (ValueError, KeyError):
-            self._stop_batching("the pieces of one request gave outputs that differ in shape", [piece])
+        except MismatchError as mismatch:
+            self._stop_batching(str(mismatch), [piece])
+            return
+        except MemoryError:
+            self.fail(piece, TooLargeError("the reply would not fit in memory; send fewer rows at a time"))
             return
         if joined and self._end(split.whole, joined):
             self._observer.answered([split.whole], split.started, completion.finished)
 
     def _retry(self, jobs: list[Job]) -> None:
-        """Queues the jobs again as a group of their own. Being the oldest, they go first."""
-        group = object()
-        for job in jobs:
-            if job.callback:
-                job.group, job.retried = group, True
-                self._queue.add(job)
+        waiting = [job for job in jobs if job.callback]
+        for job in waiting:
+            job.retried = True
+        self._queue.add_first(waiting)
 
     def _stop_batching(self, reason: str, jobs: list[Job]) -> None:
         if self._planner.batching:
             self._planner.batching = False
             log.warning("model %r is no longer batched: %s", self._name, reason)
-        partly_run = [job for group in self._queue.groups_in_turn() for job in group if job.split]
-        for job in [*jobs, *partly_run]:
+        partly_run = [job for job in self._queue if job.split]
+        for job in reversed([*jobs, *partly_run]):
             if job.callback:
                 whole = job.piece_of.whole if job.piece_of else job
                 self._withdraw(whole)
@@ -234,10 +233,8 @@ class Scheduler:
     def close(self) -> None:
         """Fails every job that has not ended, and refuses new ones."""
         self._closed = True
-        if self._hold_timer:
-            self._hold_timer.cancel()
         running = [job for plan in self._running for job in plan.jobs]
-        for job in running + [job for group in self._queue.groups_in_turn() for job in group]:
+        for job in [*running, *self._queue]:
             self.fail(job, self._stopping())
 
     def _withdraw(self, job: Job) -> None:
@@ -266,6 +263,9 @@ class Scheduler:
             return True
         self._observer.failed(outcome, job.received)
         return False
+
+    def _seconds_left(self, job: Job) -> float:
+        return job.received + job.timeout_us / 1e6 - self._lanes.clock()
 
     def _expire(self, job: Job) -> None:
         message = f"Request timeout expired: no answer within its 'timeout' of {job.timeout_us} microseconds"

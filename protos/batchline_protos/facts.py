@@ -11,11 +11,12 @@ from batchline_protos.signature import Signature
 class Padding:
     """How requests of different lengths may share a batch.
 
-    Zeros appended along the length axis of every input in `input_axes` change no value at an original
-    position, provided that the request's own `mask` holds only 0 and 1, with a 1 in every row.
+    Lengthening every input in `input_axes` changes no value at an original position, provided that `mask`
+    is lengthened with zeros, and that the request's own holds only 0 and 1, with a 1 in every row.
     """
 
     mask: str
+    """An input of shape [rows, length]."""
     input_axes: Mapping[str, int]
     output_axes: Mapping[str, int]
     """The outputs that have the length axis, and so are trimmed. The others are returned whole."""

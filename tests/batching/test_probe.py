@@ -56,6 +56,11 @@ def test_rows_that_mix_are_vetoed(model, objection):
     assert objection in verdict.reason
 
 
+def test_padding_needs_a_probe_that_can_tell():
+    assert probe(lambda x, mask: masked_sum(x, mask) * np.nan).padding is None
+    assert probed(None, ModelFacts(SIGNATURE, CLAIM)).padding is None
+
+
 def test_padding_that_shows_is_vetoed_and_batching_stays():
     verdict = probe(lambda x, mask: (x * mask).mean(axis=1))
     assert (verdict.independent, verdict.padding) == (True, None)

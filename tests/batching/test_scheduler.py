@@ -109,6 +109,25 @@ def test_the_rest_of_an_expired_request_never_runs():
     assert firsts(rig) == [[1]]
 
 
+def test_an_overdue_request_does_not_run_while_its_timer_waits_its_turn():
+    rig = Rig()
+    rig.send(1)
+    _, overdue = rig.send(2, timeout=1000)
+    rig.loop.now += 0.002
+    rig.drain()
+    assert isinstance(overdue[0], ExpiredError)
+    assert firsts(rig) == [[1]]
+
+
+def test_a_split_request_holds_no_finished_pieces():
+    rig = Rig(max_batch_size=1)
+    job, _ = rig.send([[1]] * 100)
+    rig.loop.advance()
+    for _ in range(50):
+        rig.finish()
+    assert len(job.split.pieces) == 1
+
+
 def test_a_guilty_request_is_found_by_halves():
     rig = Rig(max_batch_size=16)
     outcomes = [rig.send(POISON if value == 11 else value)[1] for value in range(16)]

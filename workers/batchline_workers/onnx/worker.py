@@ -20,7 +20,7 @@ from batchline_workers.onnx.session import Session, plain_message
 from batchline_workers.onnx.signature import read_signature
 from batchline_workers.worker import Worker, WorkerOptions
 
-# Each session holds its own copy of the weights, so a model larger than this gets only the widest one.
+# Each session holds its own copy of the weights. Sessions beyond the first must fit in this.
 _MAX_COPIED_WEIGHT_BYTES = 512 << 20
 # Text and sequence models take the first; image models may need room for their strides.
 _SAMPLE_SIZES = (8, 64, 224)
@@ -43,12 +43,12 @@ class OnnxWorker(Worker):
         # Protobuf reads two messages in a row as their union.
         rewritten = model.SerializeToString() + addition.SerializeToString() if unzipped or twins else None
 
-        thread_counts, lanes = self.options.thread_counts, self.options.lanes
-        if len(thread_counts) > 1 and graph.weight_bytes(model) > _MAX_COPIED_WEIGHT_BYTES:
-            thread_counts, lanes = thread_counts[-1:], 1
+        thread_counts = self.options.thread_counts
+        most_sessions = 1 + _MAX_COPIED_WEIGHT_BYTES // max(1, graph.weight_bytes(model))
+        # Callers of one session share its threads, so lanes that each have several need one each.
+        copies = min(self.options.lanes, most_sessions) if thread_counts[0] > 1 else 1
+        thread_counts = thread_counts[-most_sessions:]
         for threads in thread_counts:
-            # Callers of one session share its threads, so lanes that each have several need one each.
-            copies = lanes if threads == thread_counts[0] > 1 else 1
             self._sessions[threads] = cycle(
                 [Session(self.path, rewritten, threads, twins) for _ in range(copies)]
             )
