@@ -52,13 +52,14 @@ class Lanes:
     def run(self, plan: Plan) -> Completion:
         """Never raises. Of the jobs it reads only their requests and rows, which don't change meanwhile."""
         started, cost_before = self.clock(), self._cost_clock()
-        result: list[Outcome] | BaseException
-        try:
-            if plan.rowwise:
-                requests, rows = [job.request for job in plan.jobs], [job.rows for job in plan.jobs]
-                result = self._assembler.run_rows(requests, rows, plan.threads)
-            else:
-                result = [self._assembler.run_alone(plan.jobs[0].request, plan.threads)]
-        except BaseException as error:  # A worker's `sys.exit` must not strand its callers.
-            result = error
+        result = self._attempt(plan)
         return Completion(plan, result, started, self.clock(), self._cost_clock() - cost_before)
+
+    def _attempt(self, plan: Plan) -> list[Outcome] | BaseException:
+        try:
+            if not plan.rowwise:
+                return [self._assembler.run_alone(plan.jobs[0].request, plan.threads)]
+            requests, rows = [job.request for job in plan.jobs], [job.rows for job in plan.jobs]
+            return self._assembler.run_rows(requests, rows, plan.threads)
+        except BaseException as error:  # A worker's `sys.exit` must not strand its callers.
+            return error

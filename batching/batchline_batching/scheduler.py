@@ -175,6 +175,9 @@ class Scheduler:
             log.error("model %r failed", self._name, exc_info=result)
             kind = type(result).__name__
             self.fail(plan.jobs[0], ModelError(f"model {self._name!r} raised {kind}; see the server's log"))
+        if isinstance(result, BaseException):
+            # Its frames hold the batch, in a cycle that would last until the next garbage collection.
+            result.__traceback__ = result.__context__ = None
 
     def _deliver(self, completion: Completion, outcomes: list[Outcome]) -> None:
         answered = []

@@ -82,7 +82,8 @@ class Inference(ABC, Generic[Encoded]):
 
 def _for_caller(error: Exception) -> BatchlineError:
     if isinstance(error, BatchlineError):
-        # Its traceback would keep the whole body alive until the next garbage collection.
-        return error.with_traceback(None)
+        # The frames behind it hold the whole body, and would until the next garbage collection.
+        error.__traceback__ = error.__context__ = None
+        return error
     log.error("a request could not be handled", exc_info=error)
     return ModelError("internal error; see the server's log")

@@ -18,7 +18,7 @@ from batchline.models.source import ModelSource
 from batchline.options import ServerOptions
 from batchline.rest.server import RestServer
 from batchline.telemetry.logs import one_line
-from batchline.telemetry.tracing import tracing_from_environment
+from batchline.telemetry.tracing import Tracing
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.errors import SetupError
 
@@ -45,10 +45,11 @@ async def check_models(sources: Sequence[ModelSource]) -> None:
         raise SetupError(f"these models can't be served: {', '.join(sorted(registry.failed))}")
 
 
-async def serve_models(sources: Sequence[ModelSource], options: ServerOptions) -> None:
+async def serve_models(
+    sources: Sequence[ModelSource], options: ServerOptions, tracing: Tracing | None
+) -> None:
     """Returns after SIGINT or SIGTERM. Raises SetupError if nothing can be served."""
     first_signal, second_signal = _watch_signals()
-    tracing = tracing_from_environment()
     registry = Registry(sources, usable_cpus(), tracing)
     # Listening comes first, so that probes are answered while models load.
     rest = RestServer(registry, options)

@@ -5,6 +5,7 @@ import json
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,6 +70,8 @@ def assert_refused(server, model, send, mentions):
         (*one(1.5, "INT32"), ["'x'", "1.5"]),
         (*one(float("nan"), "INT32"), ["'x'", "NaN"]),
         (*one(2, "BOOL"), ["'x'", "true or false"]),
+        (*one(float("nan"), "BYTES"), ["'x'", "strings", "NaN"]),
+        ("echo", [tensor([1] * 100_000, shape=[1, 2])], ["'x'", "expected 2 values", "got 100000"]),
         (*one(1, "BYTES"), ["'x'", "strings"]),
         (*one(1, "BF16"), ["'x'", "binary"]),
     ],
@@ -180,6 +183,41 @@ def test_a_value_that_only_the_model_can_refuse(server, transport, status):
     with pytest.raises(InferenceServerException, match="idx=99") as caught:
         server.triton_infer(transport, "lookup", {"ids": np.array([99])})
     assert caught.value.status() == status
+
+
+RECURRENT = """g (float[steps, rows, 1] x) => (float[steps, 1, rows, 1] y) <float[1, 3, 1] w = {1, 1, 1}> {
+    y = GRU<hidden_size = 1>(x, w, w)
+}"""
+QUOTIENT = "g (int64[rows] x) => (int64[rows] y) <int64 minus = {-1}> { y = Div(x, minus) }"
+
+
+@pytest.mark.parametrize(
+    ("model", "fatal", "harmless"),
+    [
+        (RECURRENT, tensor([], shape=[2, 0, 1]), tensor([[[1]]])),
+        (QUOTIENT, tensor([-(2**63)], datatype="INT64"), tensor([1 - 2**63], datatype="INT64")),
+    ],
+    ids=["empty", "overflow"],
+)
+def test_input_that_would_end_the_process(serve, model, fatal, harmless):
+    server = serve(model)
+    refused = server.infer("g", fatal)
+    assert (refused.status, refused.json["error"][:9]) == (400, "input 'x'")
+    assert server.infer("g", harmless).status == 200
+
+
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+@pytest.mark.parametrize("name", ["wrong", "ids"], ids=["at the door", "by the model"])
+def test_refused_requests_leave_no_memory_behind(server, transport, name):
+    def resident_after(count):
+        for _ in range(count):
+            with pytest.raises(InferenceServerException):
+                server.triton_infer(transport, "lookup", {name: large})
+        return psutil.Process(server.process.pid).memory_info().rss
+
+    large = np.full(1 << 20, 99)
+    settled = resident_after(5)
+    assert resident_after(25) - settled < 8 * large.nbytes
 
 
 json_values = st.recursive(

@@ -1,15 +1,18 @@
 """Starting and stopping."""
 
 import json
+import queue
 import re
 import signal
 import socket
 import subprocess
 from contextlib import closing
 
+import grpc
 import numpy as np
 import psutil
 import pytest
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from tests import graphs
 from tests.servers import Server, batchline, tensor, triton_inputs, wait_until
@@ -67,6 +70,36 @@ def test_a_stuck_model_cannot_keep_the_server_or_its_callers(serve, gate, pool, 
         wait_until(lambda: "stopping" in server.log)
         server.process.terminate()
     assert (running.result().status, server.process.wait(20)) == (503, 0)
+
+
+def test_idle_grpc_peers_do_not_delay_stopping(serve):
+    server = serve(graphs.ECHO)
+    with (
+        socket.create_connection(("127.0.0.1", server.grpc_port)),
+        grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel,
+    ):
+        questions = queue.Queue()
+        questions.put(
+            reflection_pb2.ServerReflectionRequest(
+                file_containing_symbol="inference.GRPCInferenceService.ModelInfer"
+            )
+        )
+        answers = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(
+            iter(questions.get, None)
+        )
+        assert next(answers).HasField("file_descriptor_response")
+        server.process.terminate()
+        assert server.process.wait(15) == 0
+        questions.put(None)
+    assert "warning" not in server.log
+
+
+@pytest.mark.parametrize(
+    "variable", [{"OTEL_PROPAGATORS": "b3"}, {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}]
+)
+def test_tracing_that_cannot_be_set_up_is_one_line(tmp_path, variable):
+    result = batchline("serve", graphs.save(tmp_path, graphs.ECHO), OTEL_TRACES_EXPORTER="otlp", **variable)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
 
 
 def test_probes_are_answered_while_a_model_loads(serve, tmp_path):

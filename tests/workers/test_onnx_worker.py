@@ -169,6 +169,24 @@ def test_a_failure_is_the_inputs_fault_if_the_model_still_runs(load):
     assert ".cc" not in str(caught.value)
 
 
+def test_a_wrong_shape_is_the_inputs_fault_even_if_no_sample_ran(load):
+    model = load("g (float[a, b] x) => (float[c, 5] y) <int64[2] fives = {-1, 5}> { y = Reshape(x, fives) }")
+    with pytest.raises(InvalidInputError, match="reshaped"):
+        model.infer({"x": [[1, 2, 3]]})
+
+
+def test_a_shared_name_binds_only_the_axes_that_the_model_needs_equal(load):
+    model = load("""g (float[n, 2] a, float[n, 2] mask, float[n, 2] b) => (float[n, n] y) {
+        kept = Mul(a, mask)
+        columns = Transpose(b)
+        y = MatMul(kept, columns)
+    }""")
+    row = [[1, 2]]
+    assert model.infer({"a": row * 2, "mask": row * 2, "b": row})["y"].tolist() == [[9], [9]]
+    with pytest.raises(InvalidInputError, match="'mask': expected n to be 2"):
+        model.infer({"a": row * 2, "mask": row, "b": row})
+
+
 def test_a_failure_is_the_models_fault_if_nothing_runs(load):
     model = load("g (int32[rows] x) => (int32[rows] y) { zero = Sub(x, x) y = Div(x, zero) }")
     with pytest.raises(ModelError, match="division by zero"):

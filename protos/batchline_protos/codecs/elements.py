@@ -27,10 +27,13 @@ def element_count(shape: Shape) -> int:
     return count
 
 
+def check_count(values: int, shape: Shape) -> None:
+    if values != (count := element_count(shape)):
+        raise InvalidInputError(f"expected {count} values for shape {list(shape)}, got {values}")
+
+
 def shaped(flat: Array, shape: Shape) -> Array:
-    count = element_count(shape)
-    if flat.size != count:
-        raise InvalidInputError(f"expected {count} values for shape {list(shape)}, got {flat.size}")
+    check_count(flat.size, shape)
     return flat.reshape(shape)
 
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import simdjson
 
-from batchline_protos.codecs.elements import element_count, narrowed
+from batchline_protos.codecs.elements import check_count, element_count, narrowed, shaped
 from batchline_protos.codecs.values import tensor_from_values
 from batchline_protos.datatypes import DTYPES, Array, Shape, dtype_of
 from batchline_protos.errors import InvalidInputError
@@ -27,6 +27,7 @@ _STRUCT_CODES = {
     "UINT32": "I",
     "UINT64": "Q",
 }
+_ROOMY_BYTES_PER_NUMBER = 64
 _NOT_STRUCTURE = b"0123456789+-.eE \t\r\n"
 # A parser keeps the memory of its largest document, so only modest ones go to the shared parser.
 _SHARED_PARSER_BYTES = 4 << 20
@@ -67,6 +68,9 @@ class DataReader:
 
     def _parse_numbers(self, text: bytes) -> Array | None:
         """Makes no Python object for each number."""
+        if self._wide_code and self._count and len(text) > _ROOMY_BYTES_PER_NUMBER * (self._count + 100):
+            # Far more text than the shape needs is refused before anything is built from it.
+            check_count(text.count(b",") + 1, self._shape)
         if not (self._wide_code and (text.rfind(b"[") == 0 or self._is_nested_as_shaped(text))):
             return None
         parser: Any = _parser if len(text) <= _SHARED_PARSER_BYTES else simdjson.Parser()
@@ -74,7 +78,7 @@ class DataReader:
             numbers = np.frombuffer(parser.parse(text).as_buffer(of_type=self._wide_code), self._wide)
         except (TypeError, ValueError, RuntimeError):
             return None
-        return numbers.reshape(self._shape) if len(numbers) == self._count else None
+        return shaped(numbers, self._shape)
 
     def _is_nested_as_shaped(self, text: bytes) -> bool:
         """simdjson flattens ragged lists without a word, so brackets and commas are compared first."""

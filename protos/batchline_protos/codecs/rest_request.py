@@ -13,6 +13,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from batchline_protos.codecs.json_data import data_reader
 from batchline_protos.codecs.raw import decode_raw
 from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
+from batchline_protos.codecs.values import bare_constant
 from batchline_protos.datatypes import Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.messages import NOTHING, Parameter, Parameters, Request
@@ -97,7 +98,7 @@ def _parse(text: bytes) -> _Envelope[Raw]:
             raise
         except ValueError:
             # The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark.
-            text = msgspec.json.encode(json.loads(text, parse_constant=str, parse_float=Raw))
+            text = msgspec.json.encode(json.loads(text, parse_constant=bare_constant, parse_float=Raw))
             return _decode_with_text(text)
     except msgspec.ValidationError as error:
         raise _misshapen(text, str(error)) from None

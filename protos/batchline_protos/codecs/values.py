@@ -1,12 +1,13 @@
 """Tensors from nested Python lists: the thorough route, which can say exactly what is wrong."""
 
+from contextlib import suppress
 from itertools import accumulate, chain
 from operator import mul
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from batchline_protos.codecs.elements import MAX_RANK, element_count, narrowed, shaped, unfit
+from batchline_protos.codecs.elements import MAX_RANK, check_count, narrowed, unfit
 from batchline_protos.datatypes import Array, DType, Shape
 from batchline_protos.errors import InvalidInputError
 
@@ -17,12 +18,18 @@ _LARGEST_EXACT_FLOAT = 2**53
 def tensor_from_values(values: object, dtype: DType, shape: Shape | None = None) -> Array:
     """`values` may be flat, or nested along any of the axes. Without `shape`, the nesting is the shape."""
     leaves, nesting = _flatten(values)
-    tensor = shaped(_convert(leaves, dtype), nesting if shape is None else shape)
-    if element_count(tensor.shape) and not {*accumulate(nesting, mul)} <= {1, *accumulate(tensor.shape, mul)}:
+    shape = nesting if shape is None else shape
+    check_count(len(leaves), shape)
+    if leaves and not {*accumulate(nesting, mul)} <= {1, *accumulate(shape, mul)}:
         raise InvalidInputError(
-            f"expected data that is flat or nested as {list(tensor.shape)}, got it nested as {list(nesting)}"
+            f"expected data that is flat or nested as {list(shape)}, got it nested as {list(nesting)}"
         )
-    return tensor
+    return _convert(leaves, dtype).reshape(shape)
+
+
+def bare_constant(name: str) -> object:
+    """A bare NaN or infinity in a form that is valid JSON, and that only a tensor of floats will take."""
+    return {"number": name}
 
 
 def _flatten(values: object) -> tuple[list[Any], Shape]:
@@ -48,6 +55,9 @@ def _flatten(values: object) -> tuple[list[Any], Shape]:
 def _convert(leaves: list[Any], dtype: DType) -> Array:
     convert = {"O": _string, "b": _boolean, "i": _integer, "u": _integer}.get(dtype.kind, _float)
     wide = np.dtype(np.float64) if convert is _float else dtype
+    if set(map(type, leaves)) <= _PLAIN_TYPES[convert]:
+        with suppress(OverflowError):
+            return narrowed(np.array(leaves, wide), dtype)
     flat: Array = np.empty(len(leaves), wide)
     for index, leaf in enumerate(leaves):
         try:
@@ -82,4 +92,15 @@ def _integer(leaf: object) -> int:
 def _float(leaf: object) -> float:
     if isinstance(leaf, float) or type(leaf) is int or (isinstance(leaf, str) and leaf in _NON_FINITE):
         return float(leaf)
+    if leaf in map(bare_constant, _NON_FINITE):
+        return float(cast(dict[str, str], leaf)["number"])
     raise ValueError
+
+
+# What NumPy converts just as the function would.
+_PLAIN_TYPES: dict[object, set[type]] = {
+    _string: {bytes},
+    _boolean: {bool},
+    _integer: {int},
+    _float: {float, int},
+}

@@ -18,8 +18,12 @@ def serve(
 ) -> None:
     """Serve models over REST and gRPC."""
     from batchline.models.source import find_model
-    from batchline.server import check_models, run_loop, serve_models
+    from batchline.telemetry.tracing import tracing_from_environment
 
     options = checked(ServerOptions, server, "options")
     sources = [find_model(path, model) for path in paths]
-    run_loop(check_models(sources) if check else serve_models(sources, options))
+    tracing = tracing_from_environment()
+
+    from batchline.server import check_models, run_loop, serve_models
+
+    run_loop(check_models(sources) if check else serve_models(sources, options, tracing))

@@ -1,5 +1,6 @@
 """Serves the method table on grpcio."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, NoReturn, TypeAlias
@@ -13,12 +14,14 @@ from batchline_protos.errors import BatchlineError, SetupError
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 _MAX_PENDING_CALLS = 1 << 16
 _FOREVER_SECONDS = 1e8
+_QUIET_SECONDS = 0.5
 
 
 class GrpcioServer:
     def __init__(self, table: MethodTable, options: ServerOptions) -> None:
+        self._calls = _OpenCalls()
         self._server = grpc.aio.server(
-            handlers=[_Router(table)],
+            handlers=[_Router(table, self._calls)],
             options=[
                 ("grpc.max_receive_message_length", options.max_request_bytes),
                 # By default a second server would share the port, and take half of the callers.
@@ -41,13 +44,33 @@ class GrpcioServer:
 
     async def drain(self) -> None:
         """Stops accepting, and returns once every accepted call has been answered."""
-        await self._server.stop(_FOREVER_SECONDS)
+        stopping = asyncio.create_task(self._server.stop(_FOREVER_SECONDS))
+        # grpcio would also wait 20 seconds for each idle peer that doesn't acknowledge the goodbye.
+        while not (await asyncio.wait([stopping], timeout=_QUIET_SECONDS))[0]:
+            if not self._calls.count:
+                await self._server.stop(_QUIET_SECONDS)
+
+
+class _OpenCalls:
+    """Counts each call until its reply has been sent."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, context: Context) -> None:
+        self.count += 1
+        context.add_done_callback(self._remove)  # type: ignore[arg-type]
+
+    def _remove(self, _: object) -> None:
+        self.count -= 1
 
 
 class _Router(grpc.GenericRpcHandler):
-    def __init__(self, table: MethodTable) -> None:
+    def __init__(self, table: MethodTable, calls: _OpenCalls) -> None:
         self._handlers = {
-            path: _unary_handler(method) if isinstance(method, Unary) else _stream_handler(method)
+            path: _unary_handler(method, calls)
+            if isinstance(method, Unary)
+            else _stream_handler(method, calls)
             for path, method in table.items()
         }
 
@@ -55,13 +78,16 @@ class _Router(grpc.GenericRpcHandler):
         return self._handlers.get(handler_call_details.method)
 
 
-def _unary_handler(method: Unary) -> Any:
+def _unary_handler(method: Unary, calls: _OpenCalls) -> Any:
     async def handle(payload: bytes, context: Context) -> bytes:
+        calls.add(context)
         answer, respond = awaitable_answer()
         try:
             abandon = method.start(payload, _metadata(context), respond)
         except BatchlineError as error:
             await _abort(context, error)
+        finally:
+            del payload  # Aborting leaves this frame to the garbage collector.
         try:
             result, metadata = await answer
         finally:
@@ -77,11 +103,12 @@ def _unary_handler(method: Unary) -> Any:
     return grpc.unary_unary_rpc_method_handler(handle)
 
 
-def _stream_handler(method: Stream) -> Any:
+def _stream_handler(method: Stream, calls: _OpenCalls) -> Any:
     async def handle(payloads: AsyncIterator[bytes], context: Context) -> None:
         def set_trailers(metadata: Metadata) -> None:
             context.set_trailing_metadata(tuple(metadata.items()))
 
+        calls.add(context)
         try:
             async with aclosing(method.run(aiter(payloads), _metadata(context), set_trailers)) as replies:
                 async for reply in replies:

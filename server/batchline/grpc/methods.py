@@ -27,7 +27,7 @@ for _module in (health_pb2, reflection_pb2):
 
 
 def method_table(registry: Registry, options: ServerOptions) -> MethodTable:
-    return _inference_methods(registry, options) | _health_methods(registry) | _reflection_methods()
+    return _inference_methods(registry, options) | _health_methods(registry) | _reflection_methods(registry)
 
 
 def _inference_methods(registry: Registry, options: ServerOptions) -> MethodTable:
@@ -88,12 +88,31 @@ def _health_methods(registry: Registry) -> MethodTable:
     }
 
 
-def _reflection_methods() -> MethodTable:
+def _reflection_methods(registry: Registry) -> MethodTable:
     servicer = reflection.aio.ReflectionServicer([_INFERENCE, _HEALTH, _REFLECTION], POOL)
 
+    async def until_stopping(payloads: AsyncIterator[bytes]) -> AsyncIterator[Any]:
+        """Tools keep this stream open, and must not keep the server from stopping."""
+        while True:
+            waits: list[asyncio.Future[Any]] = [
+                asyncio.ensure_future(anext(payloads, None)),
+                asyncio.ensure_future(registry.stopping.wait()),
+            ]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+                if registry.stopping.is_set() or (payload := waits[0].result()) is None:
+                    return
+            finally:
+                for wait in waits:
+                    wait.cancel()
+            request = parse(reflection_pb2.ServerReflectionRequest, payload)
+            # The pool finds a service's file, but not a method's.
+            if (service := request.file_containing_symbol.rpartition(".")[0]) in (_INFERENCE, _HEALTH):
+                request.file_containing_symbol = service
+            yield request
+
     async def reflect(payloads: AsyncIterator[bytes], *_: object) -> AsyncGenerator[bytes, None]:
-        requests = (parse(reflection_pb2.ServerReflectionRequest, payload) async for payload in payloads)
-        async for response in servicer.ServerReflectionInfo(requests, None):
+        async for response in servicer.ServerReflectionInfo(until_stopping(payloads), None):
             yield response.SerializeToString()
 
     # The two versions are the same on the wire.

@@ -47,8 +47,8 @@ class RestServer:
                 backlog=config.backlog,
                 dualstack_ipv6=options.host == "::" and socket.has_dualstack_ipv6(),
             )
-        except OSError as error:
-            reason = str(error.strerror).partition(" (while")[0]
+        except (OSError, UnicodeError) as error:
+            reason = str(error).partition(" (while")[0]
             raise SetupError(
                 f"can't listen for HTTP on {options.address(options.http_port)}: {reason}; "
                 "choose another --host or --http-port"

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Protocol
 
 from batchline_batching.job import Job
-from batchline_protos.errors import BatchlineError
+from batchline_protos.errors import BatchlineError, SetupError
 
 _ENABLING_VARIABLES = (
     "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -33,12 +34,18 @@ class Tracing(Protocol):
 
 
 def tracing_from_environment() -> Tracing | None:
-    if (
-        not any(map(os.environ.get, _ENABLING_VARIABLES))
-        or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-        or os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none"
-    ):
-        return None
-    from batchline.telemetry.spans import OtelTracing
+    """Call it before importing FastAPI, which reads OTEL_PROPAGATORS too, and fails with a traceback."""
+    wanted = (
+        any(map(os.environ.get, _ENABLING_VARIABLES))
+        and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"
+        and os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() != "none"
+    )
+    try:
+        import_module("opentelemetry.propagate")
+        if not wanted:
+            return None
+        from batchline.telemetry.spans import OtelTracing
 
-    return OtelTracing()
+        return OtelTracing()
+    except (ValueError, RuntimeError) as error:
+        raise SetupError(f"an OTEL_* variable can't be used: {error}") from None

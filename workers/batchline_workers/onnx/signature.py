@@ -29,7 +29,7 @@ def read_signature(model: onnx.ModelProto, session: Any, hidden_outputs: Contain
     outputs = [
         _spec("output", value, ranked) for value in session.get_outputs() if value.name not in hidden_outputs
     ]
-    return Signature((*required, *with_defaults), tuple(outputs))
+    return Signature((*required, *with_defaults), tuple(dict.fromkeys(outputs)))
 
 
 def _spec(role: str, value: Any, ranked: Container[str], *, has_default: bool = False) -> TensorSpec:

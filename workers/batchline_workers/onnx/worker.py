@@ -1,30 +1,26 @@
 """The worker for ONNX files, on ONNX Runtime's CPU provider."""
 
-import threading
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
-import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
-from batchline_protos.samples import sample_inputs
-from batchline_protos.signature import Signature
-from batchline_workers.onnx import graph
+from batchline_workers.onnx import graph, trials
 from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
+from batchline_workers.onnx.hazards import Hazards
 from batchline_workers.onnx.session import Session, plain_message
 from batchline_workers.onnx.signature import read_signature
 from batchline_workers.worker import Worker, WorkerOptions
 
 # Each session holds its own copy of the weights. Sessions beyond the first must fit in this.
 _MAX_COPIED_WEIGHT_BYTES = 512 << 20
-# Text and sequence models take the first; image models may need room for their strides.
-_SAMPLE_SIZES = (8, 64, 224)
-_SAMPLE_SECONDS = 10
+_ABOUT_SHAPES = re.compile("shape|dimension|broadcast|rank", re.IGNORECASE)
 
 
 class OnnxWorker(Worker):
@@ -55,10 +51,14 @@ class OnnxWorker(Worker):
 
         session = next(self._sessions[thread_counts[-1]])
         signature = read_signature(model, session.native, twins.values())
-        self._canary = _working_sample(session, signature)
+        self._hazards = Hazards(model)
+        self._canary = trials.working_sample(session, signature)
+        verdict = batching_verdict(model, signature)
+        if self._canary and not verdict.independent:
+            signature = trials.without_needless_names(session, signature, self._canary)
         return ModelFacts(
             signature,
-            batching_verdict(model, signature),
+            verdict,
             platform="onnxruntime_onnx",
             concurrency=None,
             thread_counts=thread_counts,
@@ -68,14 +68,14 @@ class OnnxWorker(Worker):
         )
 
     def run(self, batch: Batch) -> Result:
+        self._hazards.check(batch.inputs)
         session = next(self._sessions[batch.threads])
         try:
             outputs = session.run(batch.inputs, batch.outputs)
         except BatchlineError:
             raise
         except Exception as error:
-            # The runtime seldom says whose fault a failure is. If known inputs still run, it is this input's.
-            if isinstance(error, InvalidArgument) or self._canary_runs(session, batch):
+            if self._is_the_inputs_fault(error, session, batch):
                 raise InvalidInputError(f"the model refused the input: {plain_message(error)}") from None
             raise ModelError(f"the model failed: {plain_message(error)}") from None
         if self._canary is None:
@@ -85,29 +85,14 @@ class OnnxWorker(Worker):
     def close(self) -> None:
         self._sessions.clear()
 
-    def _canary_runs(self, session: Session, batch: Batch) -> bool:
-        return self._canary is not None and _runs(session, self._canary, batch.outputs)
-
-
-def _working_sample(session: Session, signature: Signature) -> Tensors | None:
-    # Made-up values may keep a loop in the graph going for ever.
-    options = onnxruntime.RunOptions()
-    deadline = threading.Timer(_SAMPLE_SECONDS, setattr, (options, "terminate", True))
-    deadline.daemon = True
-    deadline.start()
-    try:
-        samples = (sample_inputs(signature, size) for size in _SAMPLE_SIZES)
-        outputs = list(signature.outputs_by_name)
-        return next(
-            (each for each in samples if each is not None and _runs(session, each, outputs, options)), None
-        )
-    finally:
-        deadline.cancel()
-
-
-def _runs(session: Session, inputs: Tensors, outputs: Sequence[str], options: object = None) -> bool:
-    try:
-        session.run(inputs, outputs, options)
-    except Exception:
-        return False
-    return True
+    def _is_the_inputs_fault(self, error: Exception, session: Session, batch: Batch) -> bool:
+        """The runtime seldom says. But if inputs that are known to run still do, the model is sound."""
+        if isinstance(error, InvalidArgument):
+            return True
+        if self._canary is None:
+            return bool(_ABOUT_SHAPES.search(plain_message(error)))
+        try:
+            session.run(self._canary, batch.outputs)
+        except Exception:
+            return False
+        return True
