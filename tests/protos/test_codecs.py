@@ -83,6 +83,23 @@ def test_ragged_data_is_never_accepted(data, choices):
         assert attempt("FP32", regular.shape, data, large=False) == regular.astype("f").tobytes()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"inputs":[{"data":[1,2],"shape":[2],"name":"x","datatype":"FP32"}]}',
+        '{"inputs":[{"name":"x","datatype":"FP32","shape":[2],"data" : [1,2]}],"other":{"data":[3,4]}}',
+        '{"inputs":[{"name":"x","datatype":"FP32","shape":[2],"a\\"data":[3,4],"data":[1,2]}]}',
+        '{"inputs":[{"name":"x","datatype":"FP32","shape":[2],"data":[3,4],"data":\n[1,2]}]}',
+        '{"inputs":[{"name":"w","datatype":"BYTES","shape":[2],"data":["]}",""]},'
+        '{"name":"x","datatype":"FP32","shape":[2],"data":[1,2]}]}',
+        '{"inputs":[{"name":"w","datatype":"FP32","shape":[1],"data":[NaN]},'
+        '{"name":"x","datatype":"FP32","shape":[2],"data":[1,2]}]}',
+    ],
+)
+def test_a_large_request_is_not_misled_by_what_only_looks_like_its_data(body):
+    assert decode(body.encode(), large=True).tolist() == [1, 2]
+
+
 def test_the_descriptors_are_those_of_the_proto_file(tmp_path):
     folder = Path(schemas.__file__).parent
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{folder}", f"-o{tmp_path / 'built'}"]

@@ -48,7 +48,7 @@ class DataReader:
         if datatype == "BF16":
             raise InvalidInputError("expected BF16 as binary data, got JSON")
 
-    def read(self, data: list[int | float] | msgspec.Raw) -> Array:
+    def read(self, data: list[int | float] | msgspec.Raw | bytes) -> Array:
         """Plain numbers have quick ways in. Whatever those refuse takes the long way, which says why."""
         values: object = data
         if isinstance(data, list):

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from batchline_protos.codecs.json_data import data_reader
+from batchline_protos.codecs.json_outline import GAP, cut_arrays
 from batchline_protos.codecs.raw import decode_raw
 from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
 from batchline_protos.codecs.values import bare_constant
@@ -74,11 +75,14 @@ def decode_request(
     else:
         raise InvalidInputError(f"expected {json_length} bytes of JSON, got a body of {len(body)}")
     envelope: _Envelope[Any]
-    try:
-        envelope = _decode_with_numbers(text) if len(text) <= _MAX_SMALL_BYTES else _parse(text)
-    except (ValueError, RecursionError):
-        envelope = _parse(text)
-    request = _decode_inputs(envelope.inputs, binary)
+    if len(text) > _MAX_SMALL_BYTES:
+        envelope, request = _decode_large(text, binary)
+    else:
+        try:
+            envelope = _decode_with_numbers(text)
+        except (ValueError, RecursionError):
+            envelope = _parse(text)
+        request = _decode_inputs(envelope.inputs, binary)
     if envelope.id:
         request.id = envelope.id
     if envelope.parameters:
@@ -88,6 +92,22 @@ def decode_request(
     if not (envelope.outputs or envelope.parameters or signature.has_bf16_output):
         return request, _NO_NAMES
     return request, _binary_outputs(envelope, signature)
+
+
+def _decode_large(text: bytes, binary: memoryview) -> tuple[_Envelope[Any], Request]:
+    envelope: _Envelope[Any]
+    if cut := cut_arrays(text):
+        outline, arrays = cut
+        # After a wrong cut, as after a bad request, it takes the whole text to say what is wrong.
+        with suppress(InvalidInputError):
+            envelope = _parse(outline)
+            gaps = [item for item in envelope.inputs if item.data == Raw(GAP)]
+            if len(gaps) == len(arrays):
+                for item, array in zip(gaps, arrays, strict=True):
+                    item.data = array
+                return envelope, _decode_inputs(envelope.inputs, binary)
+    envelope = _parse(text)
+    return envelope, _decode_inputs(envelope.inputs, binary)
 
 
 def _parse(text: bytes) -> _Envelope[Raw]:
