@@ -12,7 +12,8 @@ _MAX_ARRAYS = 256
 
 def cut_arrays(text: bytes) -> tuple[bytes, list[bytes]] | None:
     """Returns the outline and the arrays, or None where some data is plainly not numbers."""
-    outline, arrays = [], []
+    outline: list[bytes] = []
+    arrays: list[bytes] = []
     end = 0
     while (key := text.find(_KEY, end)) >= 0:
         start = key + len(_KEY)

@@ -101,7 +101,7 @@ def _decode_large(text: bytes, binary: memoryview) -> tuple[_Envelope[Any], Requ
         # After a wrong cut, as after a bad request, it takes the whole text to say what is wrong.
         with suppress(InvalidInputError):
             envelope = _parse(outline)
-            gaps = [item for item in envelope.inputs if item.data == Raw(GAP)]
+            gaps: list[_Input[Any]] = [item for item in envelope.inputs if item.data == Raw(GAP)]
             if len(gaps) == len(arrays):
                 for item, array in zip(gaps, arrays, strict=True):
                     item.data = array
