@@ -100,11 +100,11 @@ def test_a_large_request_is_not_misled_by_what_only_looks_like_its_data(body):
     assert decode(body.encode(), large=True).tolist() == [1, 2]
 
 
-def test_the_descriptors_are_those_of_the_proto_file(tmp_path):
+def test_the_descriptors_are_those_of_the_proto_files(tmp_path):
     folder = Path(schemas.__file__).parent
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{folder}", f"-o{tmp_path / 'built'}"]
-    subprocess.run([*protoc, "inference.proto"], check=True)
-    assert (tmp_path / "built").read_bytes() == (folder / "inference.binpb").read_bytes()
+    subprocess.run([*protoc, "inference.proto", "xmodel.proto"], check=True)
+    assert (tmp_path / "built").read_bytes() == (folder / "descriptors.binpb").read_bytes()
 
 
 def test_every_field_is_where_tritonclient_has_it():
@@ -112,6 +112,9 @@ def test_every_field_is_where_tritonclient_has_it():
 
     def compare(ours, theirs):
         for field in ours.fields:
+            if field.full_name.endswith("TensorMetadata.parameters"):
+                assert field.number not in theirs.fields_by_number
+                continue
             twin = theirs.fields_by_name[field.name]
             assert (field.number, field.type, field.is_repeated) == (twin.number, twin.type, twin.is_repeated)
             if field.message_type:

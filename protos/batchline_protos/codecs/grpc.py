@@ -14,8 +14,8 @@ from batchline_protos.errors import InvalidInputError
 from batchline_protos.messages import Parameter, Parameters, Reply, Request
 from batchline_protos.schemas import message_class
 
-InferRequest = message_class("ModelInferRequest")
-InferResponse = message_class("ModelInferResponse")
+InferRequest = message_class("inference.ModelInferRequest")
+InferResponse = message_class("inference.ModelInferResponse")
 
 # Each datatype's field, and the datatype of that field. BF16 has none.
 _TYPED_FIELDS = {

@@ -14,7 +14,7 @@ from batchline_protos.errors import BatchlineError, UnavailableError
 from batchline_protos.messages import Reply, Request
 from batchline_protos.schemas import message_class
 
-_StreamResponse = message_class("ModelStreamInferResponse")
+_StreamResponse = message_class("inference.ModelStreamInferResponse")
 # Reading stops while a stream has this many replies owed, so a fast sender is slowed and not refused.
 _MAX_OWED_REPLIES = 128
 

@@ -55,7 +55,9 @@ def _inference_methods(registry: Registry, options: ServerOptions) -> MethodTabl
     infer = InferMethods(registry, options)
     methods: MethodTable = {"ModelInfer": Unary(infer.unary), "ModelStreamInfer": Stream(infer.stream)}
     for name, answer in queries.items():
-        methods[name] = immediate(message_class(f"{name}Request"), message_class(f"{name}Response"), answer)
+        methods[name] = immediate(
+            message_class(f"inference.{name}Request"), message_class(f"inference.{name}Response"), answer
+        )
     return {f"/{_INFERENCE}/{name}": method for name, method in methods.items()}
 
 

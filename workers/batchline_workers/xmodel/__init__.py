@@ -1,0 +1,1 @@
+"""Serving Vitis AI xmodel files: on a DPU, or bit-exactly on the CPU."""
