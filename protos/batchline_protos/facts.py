@@ -53,6 +53,8 @@ class ModelFacts:
     platform: str = "python"
     concurrency: int | None = 1
     """How many calls to `run` may overlap. None is any number."""
+    waits_on_device: bool = False
+    """Its calls take no CPU to speak of, so all that may overlap do, however few CPUs there are."""
     thread_counts: tuple[int, ...] = (1,)
     """The values of `Batch.threads` that the worker can honour, ascending."""
     cost_follows_shape: bool = False

@@ -1,7 +1,7 @@
 """The contract between the server and the code that runs one kind of model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,6 +18,14 @@ class WorkerOptions:
     """The values of `Batch.threads` that the server would like to choose from, ascending."""
     lanes: int = 1
     """The most calls that the server would like to overlap."""
+    lanes_were_given: bool = False
+    """If not, `lanes` is only the number of CPUs, and a worker that waits on a device may choose its own."""
+    device: str = "auto"
+    operators: Mapping[str, str] = field(default_factory=dict)
+    """Custom operators, each as "file.py:function"."""
+    load_timeout_seconds: float = 1800
+    run_timeout_seconds: float = 600
+    """Both hold only in a child process, since a thread can't be stopped."""
 
 
 class Worker:
@@ -29,6 +37,8 @@ class Worker:
 
     suffixes: ClassVar[Sequence[str]] = ()
     """The files that it serves, as in ".onnx"."""
+    devices: ClassVar[Sequence[str]] = ("cpu",)
+    """What `options.device` may be, besides "auto"."""
     inputs: Sequence[TensorSpec] = ()
     outputs: Sequence[TensorSpec] = ()
     independent_rows: bool = False
@@ -41,6 +51,10 @@ class Worker:
         """Cheap: the expensive work belongs in `load`."""
         self.path = path
         self.options = options
+
+    def describe(self) -> Mapping[str, str]:
+        """Lines for `batchline inspect` that can be had without loading, and so also if that fails."""
+        return {}
 
     def load(self) -> ModelFacts:
         """Called once, off the event loop. Raise `SetupError` to say why the model can't be served."""

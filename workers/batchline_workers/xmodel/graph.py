@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from batchline_protos.datatypes import Shape
@@ -83,15 +84,25 @@ class Graph:
     @property
     def outputs(self) -> list[Op]:
         used = {operand for op in self.ops for operand in op.operands}
-        return [op for op in self.ops if op not in used and op.type not in INPUT_TYPES | CONSTANT_TYPES]
+        return [op for op in self.ops if not (op in used or op in self.static or op.type in INPUT_TYPES)]
 
     @property
     def dpu_subgraphs(self) -> list[Subgraph]:
         return [subgraph for subgraph in self.subgraphs if subgraph.device == "DPU"]
 
+    @cached_property
+    def static(self) -> set[Op]:
+        """The constants, and whatever is computed from nothing else."""
+        static: set[Op] = set()
+        for op in self.ops:
+            if op.type not in INPUT_TYPES and static.issuperset(op.operands):
+                static.add(op)
+        return static
+
     def boundary(self, ops: Collection[Op]) -> tuple[list[Op], list[Op]]:
-        """The ops outside whose results `ops` need, and those inside whose results are needed outside."""
+        """The ops outside whose results `ops` need, and those inside whose results are needed outside.
+        Static ops are in neither: whoever needs one works it out at load."""
         inside = set(ops)
         needed = {operand for op in self.ops if op not in inside for operand in op.operands} | {*self.outputs}
         taken = dict.fromkeys(operand for op in ops for operand in op.operands if operand not in inside)
-        return list(taken), [op for op in ops if op in needed]
+        return [op for op in taken if op not in self.static], [op for op in ops if op in needed and op not in self.static]
