@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from batchline_protos.errors import SetupError
-from batchline_protos.signature import Signature, TensorSpec
-from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
-from batchline_workers.xmodel.graph import INPUT_TYPES
-from batchline_workers.xmodel.lowering import has_free_batch, is_built_in, lower, static_value
+from batchline_workers.xmodel.lowering import has_free_batch, lower, repaired, static_value
 from batchline_workers.xmodel.reader import read_xmodel
+from tests.workers.xmodel.checks import assert_batchable, computed
 from tests.workers.xmodel.networks import SHARED, needs_shared_files
 from tests.workers.xmodel.reference import random_inputs, run
 
@@ -29,12 +27,7 @@ RUNNABLE = sorted({path.stem for path in FOLDER.glob("*.xmodel")} - REFUSED.keys
 
 @cache
 def read(name):
-    return read_xmodel(FOLDER / f"{name}.xmodel")
-
-
-def built_in(graph):
-    """Custom operators' results become inputs."""
-    return [op for op in graph.ops if is_built_in(op) and op.type not in INPUT_TYPES]
+    return repaired(read_xmodel(FOLDER / f"{name}.xmodel"))
 
 
 def parameters(name):
@@ -69,19 +62,14 @@ def test_every_value_is_the_simulators(name, integer):
 @pytest.mark.parametrize("name", REFUSED)
 def test_unverified_files_are_refused(name):
     with pytest.raises(SetupError, match=REFUSED[name]):
-        lower(read(name), built_in(read(name)))
+        lower(read(name), computed(read(name)))
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_rows_are_proved_independent(name):
     graph = read(name)
-    model = lower(graph, built_in(graph))
-    inputs = graph.boundary(built_in(graph))[0]
-    specs = [TensorSpec(op.output.name, op.output.datatype, ["rows", *op.output.shape[1:]]) for op in inputs]
-    verdict = batching_verdict(model, Signature(tuple(specs), ()))
     assert has_free_batch(graph)
-    assert verdict.independent, verdict.reason
-    assert cost_follows_shape(model)
+    assert_batchable(graph, computed(graph))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +77,7 @@ def test_rows_are_proved_independent(name):
 )
 def test_both_paths_agree(name):
     graph = read(name)
-    ops = built_in(graph)
+    ops = computed(graph)
     inputs = random_inputs(graph, ops)
     outputs = run(graph, inputs, ops)
     assert {name: each.shape for name, each in outputs.items()} == {
@@ -125,14 +113,19 @@ def test_blobs_agree_with_the_copies_in_the_ops(name):
     assert [static_value(stripped, op).tobytes() for op in constants] == copies
 
 
+def test_an_old_ssd_has_one_prior_box_for_each_location():
+    shapes = {op.output.shape for op in read("ssd_pedestrian_ahx8h_v12").outputs}
+    assert shapes == {(1, 2, 202_784), (1, 202_784), (1, 101_392)}
+
+
 @pytest.mark.full
 def test_a_quantized_file_gives_what_its_compiled_form_does():
     results = []
     for graph in map(read, ("pointpillars_quantized", "pointpillars_zdx8g")):
-        inputs = {name: each / 8 for name, each in random_inputs(graph, built_in(graph)).items()}
+        inputs = {name: each / 8 for name, each in random_inputs(graph, computed(graph)).items()}
         for op in graph.inputs:
             if op.output.name in inputs:
                 inputs[op.output.name] = np.zeros(op.output.shape, "i1" if op.output.fix_point else "f4")
-        outputs = run(graph, inputs, built_in(graph))
+        outputs = run(graph, inputs, computed(graph))
         results.append({op.output.shape: outputs[op.output.name] for op in graph.outputs})
     np.testing.assert_equal(*results)

@@ -22,7 +22,7 @@ V2DX8G = target("DPUCV2DX8G_ISA1_C20B14", 0x0901)
 class Layer:
     """A model of one convolution, whose parts may be edited before it is read."""
 
-    def __init__(self, shape=(4, 1, 1, 3), dpu=None, **conv):
+    def __init__(self, shape=(4, 1, 1, 3), dpu=None, *, then_tile=False, **conv):
         self.model = Builder()
         self.image = random_bytes(1, *shape[1:])
         source = self.model.input("x", self.image.shape, fix_point=0)
@@ -30,6 +30,8 @@ class Layer:
         with self.model.dpu(**dpu or {}) as section:
             conv = {"fix_point": 0, "name": "y"} | conv
             result = self.model.conv(source, random_bytes(*shape), random_bytes(biases), **conv)
+            if then_tile:
+                self.model.op("tile-fix", result, (1, 2, 2, 1), 0, reverse=True, stride=2)
         self.blobs = section.attributes["reg_id_to_parameter_value"]
         (self.weights,), (self.bias,) = result.arguments["weights"], result.arguments["bias"]
 
@@ -101,6 +103,7 @@ def test_any_family_runs_if_the_ops_hold_their_values(tmp_path):
         ({"dpu": target("AMD_AIE2P_Nx4", 0x0A00)}, "Ryzen AI .* ONNX"),
         ({"dpu": AHX8H, "bias_fix_point": 8}, "a bias shift of -2"),
         ({"dpu": VDX8G, "shape": (1, 3, 3, 4), "op_type": "depthwise-conv2d-fix"}, "a depthwise convolution"),
+        ({"dpu": VDX8G, "then_tile": True}, "a convolution that feeds tile-fix"),
         ({"dpu": VDX8H, "shape": (65, 1, 1, 1)}, r"weights of shape \[65, 1, 1, 1\]"),
         ({"dpu": VDX8H, "shape": (4, 3, 3, 65)}, r"weights of shape \[4, 3, 3, 65\]"),
     ],
@@ -124,6 +127,13 @@ def test_a_damaged_address_is_refused(tmp_path, edit, reason):
     layer = Layer()
     layer.weights.tensor_attributes |= edit
     with pytest.raises(SetupError, match=reason):
+        layer.run(tmp_path)
+
+
+def test_rows_that_are_packed_without_notice_are_refused(tmp_path):
+    layer = Layer((4, 2, 2, 3), VDX8G)
+    layer.weights.tensor_attributes["stride"] = [32, 16, 16, 1]
+    with pytest.raises(SetupError, match="rows are packed"):
         layer.run(tmp_path)
 
 

@@ -14,14 +14,17 @@ from batchline_workers.xmodel.graph import CONSTANT_TYPES, INPUT_TYPES, Graph, O
 from batchline_workers.xmodel.lowering.constants import Constants
 from batchline_workers.xmodel.lowering.operators import RULES
 from batchline_workers.xmodel.lowering.piece import Piece
+from batchline_workers.xmodel.lowering.repairs import repaired
 from batchline_workers.xmodel.lowering.rows import has_free_batch
 from batchline_workers.xmodel.lowering.self_test import Kernels, exact_kernels
 
-__all__ = ["arithmetic", "has_free_batch", "is_built_in", "lower", "static_value"]
+__all__ = ["arithmetic", "has_free_batch", "is_built_in", "lower", "repaired", "static_value"]
 
 
 def is_built_in(op: Op) -> bool:
     """False for a custom operator, whose arithmetic has to come from elsewhere."""
+    if op.type == "stack":
+        return all(operand.type in CONSTANT_TYPES for operand in op.operands)
     return op.type in RULES or op.type in INPUT_TYPES or op.type in CONSTANT_TYPES
 
 

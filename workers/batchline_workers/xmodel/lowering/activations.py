@@ -20,10 +20,10 @@ _SIX, _FIX_POINT_OF_SIX = 96, 4
 _ONE_SIXTH = 2731  # At fix point 14.
 
 CODES = np.arange(256).astype(np.uint8).view(np.int8).astype(np.float64)
-"""Every 8-bit value, in the order of a table that is indexed by them: the negative ones count from the end."""
+"""Every 8-bit value, in the order of a table that they index: the negative ones count from the end."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Activation:
     lowest: int = LOWEST
     highest: int = HIGHEST

@@ -34,14 +34,17 @@ class Blobs:
             for role in ("weights", "bias")
             for source in op.arguments.get(role, ())
         }
+        self._tiled = {source for op in subgraph.ops if op.type == "tile-fix" for source in op.operands}
 
     def read(self, constant: Op) -> Array:
         shape = constant.output.shape
         if constant not in self._uses:
             raise self._unverified(constant, "a constant that is not a convolution's weights or bias")
         user, role = self._uses[constant]
-        if user.type.startswith("depthwise") and not self._layout.has_depthwise:
+        if user.type.startswith("depthwise") and not self._layout.is_plain:
             raise self._unverified(constant, "a depthwise convolution")
+        if user in self._tiled and not self._layout.is_plain:
+            raise self._unverified(constant, "a convolution that feeds tile-fix")
         if math.prod(shape) > sum(map(len, self._registers.values())):
             raise fields.refusal(constant, "is larger than all the weights that its subgraph holds")
         values = self._weights(constant, user) if role == "weights" else self._biases(constant)
@@ -58,6 +61,8 @@ class Blobs:
         shape: Shape = (outputs, height * width, inputs)
         if self._layout.folds_width and user.attributes.get("channel_augmentation"):
             shape = (outputs, height, width * inputs)
+        elif self._layout.folds_width and _has_folded_strides(constant):
+            raise self._unverified(constant, "a kernel whose rows are packed")
         if not self._layout.covers(shape):
             raise self._unverified(constant, f"weights of shape {list(constant.output.shape)}")
         output, position, input_ = np.indices(shape, sparse=True)
@@ -88,3 +93,10 @@ class Blobs:
     def _unverified(self, constant: Op, subject: str) -> SetupError:
         target = shown(self._subgraph.target)
         return fields.refusal(constant, f"can't be read: how {target} stores {subject} has not been verified")
+
+
+def _has_folded_strides(weights: Op) -> bool:
+    match weights.output.attributes.get("stride"):
+        case [_, int(row), int(pixel), _]:
+            return row != weights.output.shape[2] * pixel
+    return False

@@ -13,7 +13,7 @@ T = TypeVar("T", bound=int | float | str | bytes)
 
 
 def refusal(op: Op, predicate: str) -> SetupError:
-    return SetupError(f"op {shown(op.name)} ({op.type}) {predicate}")
+    return SetupError(f"op {shown(op.name)} ({shown(op.type)[1:-1]}) {predicate}")
 
 
 def unsupported(op: Op, name: str) -> SetupError:

@@ -6,14 +6,13 @@ used only where `self_test` has found it exact.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from batchline_workers.xmodel.lowering.activations import Activation
 from batchline_workers.xmodel.lowering.formats import LOWEST
 from batchline_workers.xmodel.lowering.layer import Layer, largest_sums
-from batchline_workers.xmodel.lowering.writer import FLOAT, UINT8, Value, Writer
+from batchline_workers.xmodel.lowering.writer import FLOAT, UINT8, Dtype, Value, Writer
 
 SHIFTS = range(1, 15)
 """Beyond these, the nudge would also move the value next to a tie."""
@@ -29,7 +28,7 @@ def can_convolve(layer: Layer) -> bool:
     return bool((largest_sums(layer.weights) + np.abs(layer.bias)).max() < 1 << 29)
 
 
-def convolve(writer: Writer, source: Value, layer: Layer, weight_type: type[np.number[Any]]) -> Value:
+def convolve(writer: Writer, source: Value, layer: Layer, weight_type: Dtype) -> Value:
     source = writer.converted(writer.arranged(source, channels_first=True), UINT8)
     result = replace(source, fix_point=layer.fix_point, non_negative=layer.activation.lowest >= 0)
     weight_zero = -LOWEST if weight_type is UINT8 else 0
@@ -59,7 +58,7 @@ def add(writer: Writer, addends: list[tuple[Value, int]], activation: Activation
     return _capped(writer, replace(addends[0][0], name=name, dtype=UINT8, fix_point=fix_point), activation)
 
 
-def _quantization(writer: Writer, scale: float, zero: int, dtype: type[np.number[Any]] = UINT8) -> list[str]:
+def _quantization(writer: Writer, scale: float, zero: int, dtype: Dtype = UINT8) -> list[str]:
     return [writer.constant(scale, FLOAT), writer.constant(zero, dtype)]
 
 

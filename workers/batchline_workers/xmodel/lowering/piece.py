@@ -10,7 +10,7 @@ from batchline_workers.xmodel.graph import Graph, Op
 from batchline_workers.xmodel.lowering import fields
 from batchline_workers.xmodel.lowering.constants import Constants
 from batchline_workers.xmodel.lowering.self_test import Kernels
-from batchline_workers.xmodel.lowering.writer import FLOAT, INT8, Value, Writer
+from batchline_workers.xmodel.lowering.writer import FLOAT, INT8, Dtype, Value, Writer
 
 Rule: TypeAlias = Callable[["Piece", Op], Value]
 RULES: dict[str, Rule] = {}
@@ -102,7 +102,7 @@ class Piece:
         return ("rows", *op.output.shape[1:]) if self._free_batch else op.output.shape
 
 
-def _boundary_type(op: Op) -> type[np.int8 | np.float32]:
+def _boundary_type(op: Op) -> Dtype:
     if op.output.datatype not in ("INT8", "FP32"):
         raise fields.refusal(op, "gives a type other than 8-bit fixed point or float32")
     if not op.output.name:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,11 +22,13 @@ from batchline_workers.xmodel.lowering.activations import LINEAR, RELU
 from batchline_workers.xmodel.lowering.formats import HIGHEST, LOWEST, dpu_round
 from batchline_workers.xmodel.lowering.layer import Layer
 from batchline_workers.xmodel.lowering.windows import Window
-from batchline_workers.xmodel.lowering.writer import INT8, UINT8, Value, Writer
+from batchline_workers.xmodel.lowering.writer import INT8, UINT8, Dtype, Value, Writer
 
 # The runtime has one set of kernels for channels that fill its vectors, and another for the rest.
 _CHANNELS = (32, 7)
 _SIDE = 6
+_WEIGHT_TYPES: tuple[Dtype, ...] = (INT8, UINT8)
+"""The faster comes first."""
 
 
 class Kind(NamedTuple):
@@ -41,7 +43,7 @@ _KINDS = [Kind(*flags) for flags in product((False, True), repeat=2)]
 class Kernels:
     """The integer kernels that may be used. By default, none."""
 
-    weight_types: Mapping[Kind, type[np.number[Any]]] = field(default_factory=dict)
+    weight_types: Mapping[Kind, Dtype] = field(default_factory=dict)
     can_add: bool = False
 
     def __str__(self) -> str:
@@ -55,15 +57,14 @@ class Kernels:
 
 @cache
 def exact_kernels() -> Kernels:
-    """int8 weights are preferred, as the faster."""
-    weight_types: dict[Kind, type[np.number[Any]]] = {}
-    for kind, weight_type in product(_KINDS, (INT8, UINT8)):
-        if kind not in weight_types and convolves_exactly(kind, weight_type):
+    weight_types: dict[Kind, Dtype] = {}
+    for kind, weight_type in product(_KINDS, _WEIGHT_TYPES):
+        if kind not in weight_types and _convolves_exactly(kind, weight_type):
             weight_types[kind] = weight_type
     return Kernels(weight_types, _adds_exactly())
 
 
-def convolves_exactly(kind: Kind, weight_type: type[np.number[Any]]) -> bool:
+def _convolves_exactly(kind: Kind, weight_type: Dtype) -> bool:
     trial = _Trial()
     for image, layer in _hard_layers(kind):
         source = trial.input(image, kind.non_negative_input)
@@ -89,10 +90,10 @@ def _hard_layers(kind: Kind) -> Iterator[tuple[Array, Layer]]:
     sum, and lies on or just under a tie, at the shift that leaves the least room between the two."""
     random = np.random.default_rng(0)
     shift = integer_path.SHIFTS[-1]
-    for channels, side in product(_CHANNELS, (3,) if kind.grouped else (3, 1)):
+    for channels, side in product(_CHANNELS, (3, 5) if kind.grouped else (3, 1)):
         lowest = 0 if kind.non_negative_input else LOWEST
         image = random.choice([lowest, 1, HIGHEST, HIGHEST], (1, channels, _SIDE, _SIDE))
-        image[:, :, :2] = 0
+        image[:, :, :3] = 0
         weights = random.choice(
             [LOWEST, -3, HIGHEST], (channels, 1 if kind.grouped else channels, side, side)
         )
@@ -106,7 +107,7 @@ def _hard_layers(kind: Kind) -> Iterator[tuple[Array, Layer]]:
 def _convolved(image: Array, layer: Layer) -> Array:
     pad = layer.window.pads[0]
     padded = np.pad(image, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
-    windows = sliding_window_view(padded, layer.window.kernel, axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, layer.window.kernel, axis=(2, 3))
     sums = np.einsum("noyxhw,oihw->noyx" if layer.groups > 1 else "niyxhw,oihw->noyx", windows, layer.weights)
     return dpu_round((sums + layer.bias[:, None, None]) / 2**layer.shift)
 

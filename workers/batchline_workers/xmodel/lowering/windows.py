@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from batchline_protos.datatypes import Shape
 from batchline_workers.xmodel.graph import Op
 from batchline_workers.xmodel.lowering import fields
 from batchline_workers.xmodel.reader import MAX_TENSOR_ELEMENTS
@@ -45,9 +46,9 @@ def stored_window(op: Op) -> Window:
 
 def sliding_window(op: Op) -> Window:
     """The padding at the bottom and the right is whatever gives the stored shape, as on a DPU."""
-    sizes, counts = fields.image_shape(op, fields.operand(op))[1:3], fields.image_shape(op, op)[1:3]
+    sizes, counts = _sides(op)
     stored = Window(sizes) if fields.scalar(op, "global", int, False) else stored_window(op)
-    mode = fields.choice(op, "pad_mode", ("FLOOR", "CEIL", "SAME", "VALID"), "FLOOR")
+    mode = _pad_mode(op)
     is_centred = mode == "SAME" and not any(stored.pads) and not op.type.endswith("-fix")
     before, after = [], []
     for at, (size, count, span) in enumerate(zip(sizes, counts, stored.spans, strict=True)):
@@ -63,11 +64,11 @@ def sliding_window(op: Op) -> Window:
 
 
 def transposed_window(op: Op) -> Window:
-    sizes, counts = fields.image_shape(op, fields.operand(op))[1:3], fields.image_shape(op, op)[1:3]
+    sizes, counts = _sides(op)
     stored = stored_window(op)
     if stored.dilations != (1, 1):
         raise fields.unsupported(op, "dilation")
-    mode = fields.choice(op, "pad_mode", ("FLOOR", "CEIL", "SAME", "VALID"), "FLOOR")
+    mode = _pad_mode(op)
     after = tuple(
         (size - 1) * stride + span - first - count
         for size, stride, span, first, count in zip(
@@ -80,6 +81,15 @@ def transposed_window(op: Op) -> Window:
     if not all(0 <= pad < span for pad, span in zip(pads, stored.kernel * 2, strict=True)):
         raise fields.refusal(op, f"can't spread an image of {list(sizes)} to {list(counts)}")
     return _bounded(op, Window(stored.kernel, stored.strides, pads=pads), sizes)
+
+
+def _sides(op: Op) -> tuple[Shape, Shape]:
+    """The height and width of the input, and of the result."""
+    return fields.image_shape(op, fields.operand(op))[1:3], fields.image_shape(op, op)[1:3]
+
+
+def _pad_mode(op: Op) -> str:
+    return fields.choice(op, "pad_mode", ("FLOOR", "CEIL", "SAME", "VALID"), "FLOOR")
 
 
 def _bounded(op: Op, window: Window, positions: tuple[int, ...]) -> Window:

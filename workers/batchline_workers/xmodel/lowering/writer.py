@@ -3,15 +3,20 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
+from batchline_protos.errors import SetupError
 from batchline_workers.xmodel.lowering.formats import HIGHEST, LOWEST
 
+Dtype: TypeAlias = type[np.float32 | np.float64 | np.int8 | np.uint8 | np.int32 | np.int64]
 FLOAT, DOUBLE, INT8, UINT8 = np.float32, np.float64, np.int8, np.uint8
 CHANNELS_FIRST, CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+MAX_GENERATED_ELEMENTS = 1 << 24
+"""For a constant that is made from attributes, whose size the file's own doesn't bound."""
+_MAX_CONSTANT_BYTES = 2000 << 20  # Protobuf writes no message of 2 GiB.
 _OPSET, _IR_VERSION = 19, 9
 
 
@@ -20,7 +25,7 @@ class Value:
     """A tensor of the ONNX graph."""
 
     name: str
-    dtype: type[np.number[Any]]
+    dtype: Dtype
     fix_point: int | None = None
     """Set where the elements are the integers of fixed point, whatever their dtype."""
     channels_first: bool = False
@@ -44,11 +49,15 @@ class Writer:
         self._names = (name for index in count() if (name := f"t{index}") not in reserved_names)
         self._graph = onnx.GraphProto(name="xmodel")
         self._shared: dict[object, str] = {}
+        self._constant_bytes = 0
 
-    def constant(self, values: Any, dtype: type[np.number[Any]]) -> str:
+    def constant(self, values: Any, dtype: Dtype) -> str:
         array = np.asarray(values, dtype)
 
         def write() -> str:
+            self._constant_bytes += array.nbytes
+            if self._constant_bytes > _MAX_CONSTANT_BYTES:
+                raise SetupError(f"its weights take more than {_MAX_CONSTANT_BYTES >> 20} MiB as ONNX")
             name = next(self._names)
             self._graph.initializer.append(onnx.numpy_helper.from_array(array, name))
             return name
@@ -74,7 +83,7 @@ class Writer:
         name = self._once((value.name, order), lambda: self.node("Transpose", value.name, perm=order))
         return replace(value, name=name, channels_first=channels_first)
 
-    def converted(self, value: Value, dtype: type[np.number[Any]], *, signed: bool = False) -> Value:
+    def converted(self, value: Value, dtype: Dtype, *, signed: bool = False) -> Value:
         """The same numbers in another dtype. `signed` forgets that none is negative, so that the result
         can be joined with a tensor that has some."""
         target = replace(value, dtype=dtype, non_negative=value.non_negative and not signed)
@@ -138,7 +147,7 @@ class Writer:
             return operand.name
         return operand if isinstance(operand, str) else self.constant(operand, like.dtype)
 
-    def _cast(self, value: Value, dtype: type[np.number[Any]]) -> Value:
+    def _cast(self, value: Value, dtype: Dtype) -> Value:
         if value.dtype is dtype:
             return value
         return replace(self.apply("Cast", value, to=_element_type(dtype)), dtype=dtype)
@@ -153,7 +162,7 @@ def _offset(value: Value) -> int:
     return value.zero_point if value.dtype is UINT8 else 0
 
 
-def _element_type(dtype: type[np.number[Any]]) -> int:
+def _element_type(dtype: Dtype) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 

@@ -17,11 +17,6 @@ def reshape(piece: Piece, op: Op) -> Value:
     return value if source.output.shape == op.output.shape else piece.reshaped(value, op.output.shape)
 
 
-@rule("stack")
-def stack(piece: Piece, op: Op) -> Value:
-    raise fields.refusal(op, "is computed from the input, and only constants can be stacked")
-
-
 @rule("transpose")
 def transpose(piece: Piece, op: Op) -> Value:
     source = piece.writer.arranged(piece.value(fields.operand(op)), channels_first=False)

@@ -11,8 +11,7 @@ from batchline_workers.xmodel.lowering.layer import Layer
 from batchline_workers.xmodel.lowering.operators.convolution import convolve
 from batchline_workers.xmodel.lowering.piece import Piece, rule
 from batchline_workers.xmodel.lowering.windows import Window, sliding_window, stored_window
-from batchline_workers.xmodel.lowering.writer import Value
-from batchline_workers.xmodel.reader import MAX_TENSOR_ELEMENTS
+from batchline_workers.xmodel.lowering.writer import MAX_GENERATED_ELEMENTS, Value
 
 # A DPU divides by multiplying and shifting. For these kernels the pair is not the nearest one.
 _RECIPROCALS: dict[tuple[int, ...], tuple[int, int]] = {
@@ -32,7 +31,7 @@ def fixed_pool(piece: Piece, op: Op) -> Value:
     if fields.choice(op, "type", ("MAX", "AVG")) == "MAX":
         return rescaled(piece.writer, _maximum(piece, source, window), fix_point)
     channels = op.output.shape[-1]
-    if channels * math.prod(window.kernel) > MAX_TENSOR_ELEMENTS:
+    if channels * math.prod(window.kernel) > MAX_GENERATED_ELEMENTS:
         raise fields.unsupported(op, "kernel")
     multiplier, shift = _reciprocal(window.kernel)
     shift += fields.fix_point(fields.operand(op)) - fix_point
@@ -51,9 +50,8 @@ def average_pool(piece: Piece, op: Op) -> Value:
     window = _window(op)
     counts_padding = fields.scalar(op, "count_include_pad", int, True)
     counts_overhang = fields.scalar(op, "count_include_invalid", int, True)
-    if counts_padding and not counts_overhang and any(window.pads):
-        if any(used > stored for used, stored in zip(window.pads, stored_window(op).pads, strict=True)):
-            raise fields.unsupported(op, "count_include_invalid")
+    if counts_padding and not counts_overhang and _overhangs(op, window):
+        raise fields.unsupported(op, "count_include_invalid")
     source = piece.writer.arranged(piece.writer.real(piece.value(fields.operand(op))), channels_first=True)
     attributes = {"count_include_pad": int(bool(counts_padding)), **window.attributes}
     return piece.writer.apply("AveragePool", source, **attributes)
@@ -68,6 +66,11 @@ def _window(op: Op) -> Window:
     if any(pad >= size for pad, size in zip(window.pads, window.kernel * 2, strict=True)):
         raise fields.refusal(op, "has a window that holds nothing but padding")
     return window
+
+
+def _overhangs(op: Op, window: Window) -> bool:
+    """Whether a window reaches beyond the padding that the op asks for."""
+    return any(window.pads) and any(np.greater(window.pads, stored_window(op).pads))
 
 
 def _maximum(piece: Piece, source: Value, window: Window) -> Value:

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from batchline_protos.datatypes import Shape
 from batchline_workers.xmodel.graph import Op
 from batchline_workers.xmodel.lowering import fields
 from batchline_workers.xmodel.lowering.piece import Piece, rule
-from batchline_workers.xmodel.lowering.writer import FLOAT, Value
+from batchline_workers.xmodel.lowering.writer import FLOAT, MAX_GENERATED_ELEMENTS, Value
 
 _SAME_RATIO = 1e-6
 _DEFAULT_VARIANCE = 0.1
@@ -17,11 +18,11 @@ _MAX_SIZES = 64
 @rule("priorbox")
 def priorbox(piece: Piece, op: Op) -> Value:
     """One row of corners (x1, y1, x2, y2) as fractions of the image, and one of their variances."""
-    features, image = fields.operands(op, count=2)
-    _, rows, columns, _ = fields.image_shape(op, features)
-    _, height, width, _ = fields.image_shape(op, image)
+    fields.check_shape(op, true_shape(op))
+    (_, rows, columns, _), (_, height, width, _) = (
+        fields.image_shape(op, each) for each in fields.operands(op)
+    )
     boxes = np.array(_box_sizes(op))
-    fields.check_shape(op, (1, 2, rows * columns * len(boxes) * 4))
 
     steps = fields.sizes(op, "step")
     if len(steps) > 2:
@@ -45,6 +46,15 @@ def priorbox(piece: Piece, op: Op) -> Value:
     if not np.abs(both).max() < np.finfo(FLOAT).max:
         raise fields.refusal(op, "has boxes that are not finite")
     return piece.for_each_row(Value(piece.writer.constant(both, FLOAT), FLOAT), both.ndim)
+
+
+def true_shape(op: Op) -> Shape:
+    features, _ = fields.operands(op, count=2)
+    _, rows, columns, _ = fields.image_shape(op, features)
+    corners = rows * columns * len(_box_sizes(op)) * 4
+    if 2 * corners > MAX_GENERATED_ELEMENTS:
+        raise fields.refusal(op, f"would have more than {MAX_GENERATED_ELEMENTS} elements")
+    return 1, 2, corners
 
 
 def _box_sizes(op: Op) -> list[tuple[float, float]]:
