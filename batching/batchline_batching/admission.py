@@ -64,7 +64,8 @@ class Admission:
         if rowwise:
             for shape in shapes.values():
                 shape[0] = -1
-        exact, padded = str(shapes), None
+        datatypes = [inputs[name].dtype.char for name in shapes]
+        exact, padded = str((shapes, datatypes)), None
         padding = self._verdict.padding
         if (
             rowwise
@@ -73,7 +74,7 @@ class Admission:
         ):
             for name, axis in padding.input_axes.items():
                 shapes[name][axis] = -1
-            padded = str(shapes)
+            padded = str((shapes, datatypes))
         return Layout(
             rows=rows,
             row_size=max(1, sum(tensor.size for tensor in tensors) // rows),

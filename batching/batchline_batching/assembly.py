@@ -80,7 +80,7 @@ class Assembler:
             if tensor is None:
                 if not spec.optional and len(result.errors) < len(requests):
                     raise ModelError(f"the model did not return its output {name!r}")
-            elif tensor.dtype == spec.dtype:
+            elif spec.allows(tensor.dtype):
                 outputs[name] = tensor
             else:
                 came = DATATYPES.get(tensor.dtype, tensor.dtype)

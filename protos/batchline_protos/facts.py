@@ -47,10 +47,19 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Description:
+    """What a file says of itself, whether or not it can run."""
+
+    signature: Signature
+    details: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     signature: Signature
     verdict: Verdict
     platform: str = "python"
+    device: str = "cpu"
     concurrency: int | None = 1
     """How many calls to `run` may overlap. None is any number."""
     waits_on_device: bool = False

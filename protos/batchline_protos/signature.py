@@ -19,6 +19,10 @@ class TensorSpec:
     shape: Sequence[Dimension] | None
     """Includes the batch axis. None where even the rank is free."""
     optional: bool = False
+    layout: str = ""
+    """What the axes mean, as in "NHWC", where that is known."""
+    fix_point: int | None = None
+    """If set, the tensor may also be INT8, where q stands for q * 2 ** -fix_point."""
 
     def __post_init__(self) -> None:
         if self.datatype not in DTYPES:
@@ -41,12 +45,30 @@ class TensorSpec:
 
     @property
     def shape_text(self) -> str:
-        return "any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        text = "any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f"{text} in {self.layout}" if self.layout else text
+
+    @property
+    def datatype_text(self) -> str:
+        return self.datatype if self.fix_point is None else f"{self.datatype} or INT8"
+
+    @property
+    def parameters(self) -> dict[str, str | int | float]:
+        """What metadata says of the tensor besides its datatype and shape."""
+        scaling = (
+            {} if self.fix_point is None else {"fix_point": self.fix_point, "scale": 2.0**-self.fix_point}
+        )
+        return {"layout": self.layout, **scaling} if self.layout else {**scaling}
+
+    def allows(self, dtype: DType) -> bool:
+        return dtype == self.dtype or (self.fix_point is not None and dtype == DTYPES["INT8"])
 
     def check(self, tensor: Array) -> None:
-        if tensor.dtype != self.dtype:
+        if not self.allows(tensor.dtype):
             came = DATATYPES.get(tensor.dtype, tensor.dtype)
-            raise InvalidInputError(f"input {self.name!r}: expected datatype {self.datatype}, got {came}")
+            raise InvalidInputError(
+                f"input {self.name!r}: expected datatype {self.datatype_text}, got {came}"
+            )
         if self.shape is None:
             return
         if tensor.ndim != len(self.shape):
@@ -57,8 +79,10 @@ class TensorSpec:
         if any(
             expected not in (-1, size) for expected, size in zip(self.wire_shape, tensor.shape, strict=True)
         ):
+            is_nchw = self.layout == "NHWC" and [*tensor.shape[2:], tensor.shape[1]] == self.wire_shape[1:]
+            hint = "; the model takes NHWC, and that is NCHW" if is_nchw else ""
             raise InvalidInputError(
-                f"input {self.name!r}: expected shape {self.shape_text}, got {list(tensor.shape)}"
+                f"input {self.name!r}: expected shape {self.shape_text}, got {list(tensor.shape)}{hint}"
             )
 
 

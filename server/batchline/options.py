@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from batchline_batching.options import BatchOptions
 from batchline_protos.errors import SetupError
@@ -25,6 +25,15 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
     assume_independent_rows: Annotated[
         bool, Meta(description="Batch even where that is not known to be safe. Answers may then change.")
     ] = False
+    device: Annotated[str, Meta(description="auto, cpu, or for an xmodel, dpu.")] = "auto"
+    load_timeout_seconds: Annotated[
+        float, Meta(gt=0, le=1e6, description="How long a load in a child process may take.")
+    ] = 1800
+    run_timeout_seconds: Annotated[
+        float, Meta(gt=0, le=1e6, description="How long a batch in a child process may take.")
+    ] = 600
+    operators: dict[str, str] = field(default_factory=dict)
+    """A table, and so has no flag."""
 
 
 class ServerOptions(Struct, frozen=True, kw_only=True):
@@ -75,4 +84,5 @@ def checked(kind: type[Options], values: Mapping[str, object], source: str) -> O
         return msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
         problem, _, name = str(error).rstrip("`").partition(" - at `$.")
+        name = name.removesuffix("[...]")
         raise SetupError(f"{source}: {name} can't be {values.get(name)!r}. {problem}") from None

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from batchline_protos.datatypes import Tensors, as_tensor
 from batchline_protos.errors import InvalidInputError, ModelError
-from batchline_protos.facts import ModelFacts, Verdict
+from batchline_protos.facts import Description, ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
 from batchline_protos.signature import Signature, TensorSpec
 
@@ -52,9 +52,9 @@ class Worker:
         self.path = path
         self.options = options
 
-    def describe(self) -> Mapping[str, str]:
-        """Lines for `batchline inspect` that can be had without loading, and so also if that fails."""
-        return {}
+    def describe(self) -> Description | None:
+        """What `batchline inspect` can show without loading, and so also if that fails."""
+        return None
 
     def load(self) -> ModelFacts:
         """Called once, off the event loop. Raise `SetupError` to say why the model can't be served."""

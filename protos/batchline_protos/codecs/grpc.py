@@ -82,6 +82,11 @@ def encode_reply(response: Any, reply: Reply, *, raw: bool, typed: bool) -> None
             getattr(output.contents, _TYPED_FIELDS[datatype][0]).extend(tensor.ravel().tolist())
 
 
+def parameter_fields(parameters: Parameters) -> dict[str, dict[str, Parameter]]:
+    """Parameters in the form that a message's constructor takes."""
+    return {name: {_parameter_field(value): value} for name, value in parameters.items()}
+
+
 def _decode_typed(item: Any) -> Array:
     dtype = dtype_of(item.datatype)
     if item.datatype not in _TYPED_FIELDS:

@@ -29,13 +29,18 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             for parameter, group in groups.items():
-                given = {name: arguments.pop(name) for name in group.__struct_fields__}
+                given = {name: arguments.pop(name, None) for name in group.__struct_fields__}
                 arguments[parameter] = {name: value for name, value in given.items() if value is not None}
             configure_logging(checked(LogOptions, arguments.pop("logging"), "options"))
             command(**arguments)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name not in groups]
-        parameters = own + [_flag(field) for group in groups.values() for field in fields(group)]
+        parameters = own + [
+            _flag(field)
+            for group in groups.values()
+            for field in fields(group)
+            if get_origin(field.type) is not dict
+        ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run

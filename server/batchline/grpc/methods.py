@@ -13,7 +13,7 @@ from batchline.grpc.table import MethodTable, Stream, Unary, immediate
 from batchline.models import descriptions
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
-from batchline_protos.codecs.grpc import parse
+from batchline_protos.codecs.grpc import parameter_fields, parse
 from batchline_protos.errors import NotFoundError, shown
 from batchline_protos.schemas import POOL, message_class
 
@@ -46,7 +46,9 @@ def _inference_methods(registry: Registry, options: ServerOptions) -> MethodTabl
         "ServerReady": lambda _: {"ready": registry.ready},
         "ServerMetadata": lambda _: descriptions.server_metadata(),
         "ModelReady": model_ready,
-        "ModelMetadata": lambda asked: descriptions.model_metadata(registry.find(asked.name, asked.version)),
+        "ModelMetadata": lambda asked: descriptions.model_metadata(
+            registry.find(asked.name, asked.version), parameter_fields
+        ),
         "ModelConfig": lambda asked: {
             "config": descriptions.model_config(registry.find(asked.name, asked.version))
         },

@@ -1,12 +1,13 @@
 """The protocol's descriptions of the server and its models: plain data that suits JSON and protobuf alike."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from typing import Any
 
 from batchline.models.model import Model
 from batchline.telemetry.histogram import Tally
 from batchline_protos.codecs.rest_reply import encode_request
+from batchline_protos.messages import Parameters
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import TensorSpec
 
@@ -27,9 +28,10 @@ def server_metadata() -> dict[str, Any]:
     return _SERVER
 
 
-def model_metadata(model: Model) -> dict[str, Any]:
+def model_metadata(model: Model, as_parameters: Callable[[Parameters], object] = dict) -> dict[str, Any]:
     def tensor(spec: TensorSpec) -> dict[str, Any]:
-        return {"name": spec.name, "datatype": spec.datatype, "shape": spec.wire_shape}
+        fields = {"name": spec.name, "datatype": spec.datatype, "shape": spec.wire_shape}
+        return fields | {"parameters": as_parameters(spec.parameters)} if spec.parameters else fields
 
     return {
         "name": model.name,

@@ -1,14 +1,14 @@
 """Loads a worker and settles how its model may be batched. This blocks, so it runs off the event loop."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from batchline.models.source import ModelSource
-from batchline_batching.options import BatchOptions
 from batchline_batching.probe import probed
 from batchline_protos.errors import SetupError
-from batchline_protos.facts import ModelFacts, Verdict
+from batchline_protos.facts import Description, ModelFacts, Verdict
 from batchline_protos.signature import Signature, TensorSpec
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -24,26 +24,51 @@ class LoadedModel:
 
 def load_model(source: ModelSource, cores: int) -> LoadedModel:
     """Raises SetupError, whatever went wrong."""
+    with _blaming(source), ExitStack() as on_failure:
+        worker = source.worker(source.path, _worker_options(source, cores))
+        on_failure.callback(worker.close)
+        facts = _settled(worker, worker.load(), source.options.assume_independent_rows)
+        on_failure.pop_all()
+    return LoadedModel(source, worker, facts)
+
+
+def describe_model(source: ModelSource) -> Description | None:
+    with _blaming(source):
+        return source.worker(source.path, WorkerOptions()).describe()
+
+
+@contextmanager
+def _blaming(source: ModelSource) -> Iterator[None]:
     try:
-        with ExitStack() as on_failure:
-            worker = source.worker(source.path, _worker_options(source.options, cores))
-            on_failure.callback(worker.close)
-            facts = _settled(worker, worker.load(), source.options.assume_independent_rows)
-            on_failure.pop_all()
+        yield
     except (Exception, SystemExit) as error:
         log.debug("loading %s failed", source.path, exc_info=True)
         cause = error if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
         raise SetupError(f"{source.path} can't be served: {cause}") from None
-    return LoadedModel(source, worker, facts)
 
 
-def _worker_options(options: BatchOptions, cores: int) -> WorkerOptions:
-    if options.threads:
-        return WorkerOptions((options.threads,), options.lanes or max(1, cores // options.threads))
-    if options.lanes:
-        return WorkerOptions((max(1, cores // options.lanes),), options.lanes)
-    # One thread on each core gives the most throughput; all cores on one batch, the least latency.
-    return WorkerOptions(tuple(sorted({1, cores})), cores)
+def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
+    options = source.options
+    device = options.device.lower()
+    if device not in ("auto", *source.worker.devices):
+        raise SetupError(
+            f"its worker has no device {device!r}; use auto or {' or '.join(source.worker.devices)}"
+        )
+    lanes = options.lanes or max(1, cores // (options.threads or 1))
+    if options.threads or options.lanes:
+        thread_counts = [options.threads or max(1, cores // lanes)]
+    else:
+        # One thread on each core gives the most throughput; all cores on one batch, the least latency.
+        thread_counts = sorted({1, cores})
+    return WorkerOptions(
+        thread_counts=tuple(thread_counts),
+        lanes=lanes,
+        lanes_were_given=options.lanes is not None,
+        device=device,
+        operators=options.operators,
+        load_timeout_seconds=options.load_timeout_seconds,
+        run_timeout_seconds=options.run_timeout_seconds,
+    )
 
 
 def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool) -> ModelFacts:

@@ -75,7 +75,13 @@ class Registry:
             else:
                 observer = ModelObserver(name, Model.version, self.tracing)
                 self.models[name] = Model(loaded, asyncio.get_running_loop(), self._arbiter, observer)
-                log.info("loaded %r in %.2f s; %s", name, time.perf_counter() - started, loaded.facts.verdict)
+                log.info(
+                    "loaded %r on %s in %.2f s; %s",
+                    name,
+                    loaded.facts.device,
+                    time.perf_counter() - started,
+                    loaded.facts.verdict,
+                )
             del self._pending[name]
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
+import onnx
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from batchline_protos.datatypes import Tensors
@@ -32,12 +33,15 @@ class OnnxWorker(Worker):
         self._canary: Tensors | None = None
 
     def load(self) -> ModelFacts:
-        model = graph.read_model(self.path)
+        return self.load_graph(graph.read_model(self.path), from_file=True)
+
+    def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
         details = graph.describe(model)
         unzipped = graph.unzip_maps(model)
         addition, twins = graph.fp32_twins(model)
         # Protobuf reads two messages in a row as their union.
-        rewritten = model.SerializeToString() + addition.SerializeToString() if unzipped or twins else None
+        as_saved = from_file and not (unzipped or twins)
+        rewritten = None if as_saved else model.SerializeToString() + addition.SerializeToString()
 
         thread_counts = self.options.thread_counts
         most_sessions = 1 + _MAX_COPIED_WEIGHT_BYTES // max(1, graph.weight_bytes(model))

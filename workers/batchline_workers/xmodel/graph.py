@@ -105,4 +105,6 @@ class Graph:
         inside = set(ops)
         needed = {operand for op in self.ops if op not in inside for operand in op.operands} | {*self.outputs}
         taken = dict.fromkeys(operand for op in ops for operand in op.operands if operand not in inside)
-        return [op for op in taken if op not in self.static], [op for op in ops if op in needed and op not in self.static]
+        return [op for op in taken if op not in self.static], [
+            op for op in ops if op in needed and op not in self.static
+        ]
