@@ -42,12 +42,11 @@ def test_ties_go_up_at_every_level(shift, nonlinear):
 
 
 def test_a_leaky_value_just_under_a_tie_stays_under_it():
-    """Odd multiples of 64, times the slope, are ties. The sums move off them by less than float32 sees."""
-    image = np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)
-    weights, bias = random_bytes(128, 1, 1, 1, limit=2), np.arange(-128, 0)
+    """The sum is -1,855,173, and the result -11.5 - 2 ** -21, which float32 would take for -11.5."""
+    image = np.array([[[[-29, -98]]]], np.int8)
     model, x = start(image)
-    layer(model, x, weights, bias, shift=20, bias_fix_point=-6, nonlinear="LEAKYRELU")
-    check(model, dpu_round(leaky(sums(image, weights) / 2**20 + bias * 64)), x=image)
+    layer(model, x, [[[[127, 1]]]], [-113], shift=14, bias_fix_point=0, nonlinear="LEAKYRELU")
+    check(model, np.full((1, 1, 1, 1), -12, np.int8), x=image)
 
 
 @pytest.mark.parametrize("after_relu", [False, True])
