@@ -10,7 +10,7 @@ from batchline_protos.samples import sample_inputs
 from batchline_workers.worker import Worker, WorkerOptions
 from batchline_workers.xmodel.custom import custom_stages
 from batchline_workers.xmodel.graph import INPUT_TYPES, Graph
-from batchline_workers.xmodel.lowering import arithmetic, has_free_batch
+from batchline_workers.xmodel.lowering import arithmetic, has_free_batch, repaired
 from batchline_workers.xmodel.ports import Ports
 from batchline_workers.xmodel.reader import read_xmodel
 from batchline_workers.xmodel.stages import OnnxStage, Stage, in_order
@@ -28,7 +28,7 @@ class StagedWorker(Worker):
         return ()
 
     def load(self) -> ModelFacts:
-        return self.load_graph(read_xmodel(self.path))
+        return self.load_graph(repaired(read_xmodel(self.path)))
 
     def load_graph(self, graph: Graph) -> ModelFacts:
         free_batch = has_free_batch(graph)

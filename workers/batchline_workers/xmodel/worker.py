@@ -14,7 +14,7 @@ from batchline_workers.isolation import ChildDiedError, IsolatedWorker
 from batchline_workers.worker import Worker, WorkerOptions
 from batchline_workers.xmodel.dpu import DpuWorker
 from batchline_workers.xmodel.graph import Graph, Subgraph
-from batchline_workers.xmodel.lowering import has_free_batch
+from batchline_workers.xmodel.lowering import has_free_batch, refuse_ryzen_ai, repaired
 from batchline_workers.xmodel.ports import Ports
 from batchline_workers.xmodel.reader import read_xmodel
 from batchline_workers.xmodel.staged import StagedWorker
@@ -23,8 +23,6 @@ log = logging.getLogger("batchline")
 
 # VART loads whatever library the file names, so a file could otherwise run any code on the host.
 RUNNER_LIBRARIES = ("libvart-dpu-runner.so", "librt-engine.so")
-# The top byte of a fingerprint, for Phoenix and Strix.
-_RYZEN_AI_FAMILIES = (8, 10)
 # VART prints these just before it aborts.
 _DEVICE_FINGERPRINT = re.compile(r"dpu_fingerprint\W+(0x[0-9a-f]+)", re.IGNORECASE)
 _FATAL_LINE = re.compile(r"^F\d+ [^\]\n]*\] (.*)", re.MULTILINE)
@@ -40,7 +38,7 @@ class XmodelWorker(Worker):
 
     @cached_property
     def _graph(self) -> Graph:
-        return read_xmodel(self.path)
+        return repaired(read_xmodel(self.path))
 
     def describe(self) -> Description:
         graph = self._graph
@@ -59,8 +57,8 @@ class XmodelWorker(Worker):
     def load(self) -> ModelFacts:
         graph = self._graph
         del self._graph  # It holds the weights, and the stages will have their own.
-        if any(subgraph.fingerprint >> 56 in _RYZEN_AI_FAMILIES for subgraph in graph.dpu_subgraphs):
-            raise SetupError("it is a Ryzen AI cache file; serve the ONNX model that it was compiled from")
+        for subgraph in graph.dpu_subgraphs:
+            refuse_ryzen_ai(subgraph)
         device = self.options.device
         if device == "dpu" or (device == "auto" and graph.dpu_subgraphs):
             try:

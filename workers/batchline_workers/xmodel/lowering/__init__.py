@@ -12,13 +12,22 @@ import onnx
 from batchline_protos.datatypes import Array
 from batchline_workers.xmodel.graph import CONSTANT_TYPES, INPUT_TYPES, Graph, Op
 from batchline_workers.xmodel.lowering.constants import Constants
+from batchline_workers.xmodel.lowering.layouts import refuse_ryzen_ai
 from batchline_workers.xmodel.lowering.operators import RULES
 from batchline_workers.xmodel.lowering.piece import Piece
 from batchline_workers.xmodel.lowering.repairs import repaired
 from batchline_workers.xmodel.lowering.rows import has_free_batch
 from batchline_workers.xmodel.lowering.self_test import Kernels, exact_kernels
 
-__all__ = ["arithmetic", "has_free_batch", "is_built_in", "lower", "repaired", "static_value"]
+__all__ = [
+    "arithmetic",
+    "has_free_batch",
+    "is_built_in",
+    "lower",
+    "refuse_ryzen_ai",
+    "repaired",
+    "static_value",
+]
 
 
 def is_built_in(op: Op) -> bool:

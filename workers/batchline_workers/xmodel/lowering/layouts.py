@@ -110,13 +110,15 @@ _LAYOUTS = {
 }
 
 
+def refuse_ryzen_ai(subgraph: Subgraph) -> None:
+    """Neither the CPU nor VART can run what that compiler leaves in its cache."""
+    if subgraph.fingerprint >> 56 in _RYZEN_AI_FAMILIES:
+        raise SetupError("it is a Ryzen AI cache file; serve the ONNX model that it was compiled from")
+
+
 def layout_of(subgraph: Subgraph) -> Layout:
+    refuse_ryzen_ai(subgraph)
     family, version = divmod(subgraph.fingerprint >> 48, 256)
-    if family in _RYZEN_AI_FAMILIES:
-        raise SetupError(
-            f"it is a Ryzen AI cache file for {shown(subgraph.target)}, whose weights can't be recovered; "
-            "serve the ONNX model that it was compiled from"
-        )
     layout = _LAYOUTS.get((family, version))
     if layout is None or (layout is _VDX8G_C32 and "_C32B" not in subgraph.target):
         raise SetupError(
