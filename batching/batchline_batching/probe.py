@@ -21,7 +21,8 @@ def probed(run: Run, facts: ModelFacts) -> Verdict:
     if not verdict.independent:
         return verdict
     probe = _Probe(run, facts, facts.sample) if facts.sample else None
-    if probe and (objection := probe.against_rows()):
+    # A batch of one has no neighbours.
+    if probe and verdict.fixed_rows != 1 and (objection := probe.against_rows()):
         return Verdict(False, f"a probe at load showed that {objection}")
     if verdict.padding and (objection := probe.against_padding(verdict.padding) if probe else _UNTRIED):
         return replace(verdict, padding=None, padding_reason=f"a probe at load showed that {objection}")

@@ -62,6 +62,8 @@ class ModelFacts:
     device: str = "cpu"
     concurrency: int | None = 1
     """How many calls to `run` may overlap. None is any number."""
+    repeatable: bool = False
+    """Running a request twice is harmless. Independent rows imply it."""
     waits_on_device: bool = False
     """Its calls take no CPU to speak of, so all that may overlap do, however few CPUs there are."""
     thread_counts: tuple[int, ...] = (1,)

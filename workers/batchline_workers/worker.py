@@ -23,6 +23,8 @@ class WorkerOptions:
     device: str = "auto"
     operators: Mapping[str, str] = field(default_factory=dict)
     """Custom operators, each as "file.py:function"."""
+    frozen_file: Path | None = None
+    """A copy of the model's file that can't change, for a worker that will be loaded more than once."""
     load_timeout_seconds: float = 1800
     run_timeout_seconds: float = 600
     """Both hold only in a child process, since a thread can't be stopped."""

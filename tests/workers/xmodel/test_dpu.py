@@ -67,14 +67,28 @@ def test_an_abort_costs_one_request(serve, tmp_path):
     assert "dpu timeout" in server.log
 
 
-def test_killing_the_child_under_load_loses_no_request(serve, tmp_path):
-    server = serve(copying().save(tmp_path / "m.xmodel"))
+def test_a_restart_loads_the_file_as_it_was_checked(serve, tmp_path):
+    path = copying().save(tmp_path / "m.xmodel")
+    server = serve(path)
+    path.write_bytes(b"something else")
+    assert send(server, POISON).status == 500
+    assert first_of_each_row(send(server, 5)) == [5]
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_killing_the_child_under_load_loses_no_request(serve, tmp_path, batched):
+    model = copying()
+    if not batched:
+        model.op("reshape", model.nodes[-1], (8, 3), name="boxes")
+    server = serve(model.save(tmp_path / "m.xmodel"))
+    assert "on dpu" in server.log
+    assert ("requests are batched" in server.log) == batched
     answered, done = [], threading.Event()
 
     def call(number):
         for value in itertools.cycle(range(number * 10, number * 10 + 10)):
-            reply = send(server, value)
-            answered.append(reply.status == 200 and first_of_each_row(reply) == [value])
+            reply = server.infer("m", tensor(filled(value / 64).tolist()))
+            answered.append(reply.status == 200 and first_of_each_row(reply) == [value / 64])
             if done.is_set():
                 return
 

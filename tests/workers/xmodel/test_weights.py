@@ -139,7 +139,7 @@ def test_rows_that_are_packed_without_notice_are_refused(tmp_path):
 
 def test_a_shape_is_checked_before_it_is_allocated(tmp_path):
     layer = Layer()
-    layer.weights.shape = (1 << 14, 1, 1, 1 << 14)
+    layer.weights.shape = (1 << 13, 1, 1, 1 << 13)
     with pytest.raises(SetupError, match="larger than all the weights"):
         layer.value(layer.weights, tmp_path)
     layer.weights.attributes["data"] = b"abc"

@@ -97,6 +97,19 @@ def test_a_custom_operator_sees_one_row_at_a_time(tmp_path):
         )
 
 
+def test_each_models_operators_import_their_own_neighbours(tmp_path):
+    for factor in (1, 2):
+        folder = tmp_path / str(factor)
+        folder.mkdir()
+        (folder / "helpers.py").write_text(f"def gain(x, _): return x * {factor}")
+        with batchline.load(
+            folder_with(folder, two_of_everything(), "from helpers import gain", Gain="gain")
+        ) as model:
+            assert (
+                model.infer({"a": filled(1), "b": filled(0)})["second"].tolist() == filled(-factor).tolist()
+            )
+
+
 def test_a_custom_operators_failure_costs_only_its_request(tmp_path):
     source = "def gain(x, factor):\n    assert x.min() != -7\n    return x"
     folder = folder_with(tmp_path, two_of_everything(), source, Gain="gain")

@@ -43,7 +43,8 @@ class IsolatedWorker(Worker):
         if isinstance(outcome, Result):
             return outcome
         several = len(batch.requests) > 1
-        if not self._facts.verdict.independent or (outcome.timed_out_alone and not several):
+        repeatable = self._facts.repeatable or self._facts.verdict.independent
+        if not repeatable or (outcome.timed_out_alone and not several):
             return _failed(batch, _blame(outcome))
         with self._turns.take(alone=True):
             if not several:

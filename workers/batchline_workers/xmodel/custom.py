@@ -4,7 +4,8 @@ import importlib.util
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -96,13 +97,30 @@ def _function(operator: str, definition: str, folder: Path, modules: dict[Path, 
     if path not in modules:
         modules[path] = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(modules[path])
+            with _importing_from(path.absolute().parent):
+                spec.loader.exec_module(modules[path])
         except Exception as error:
             raise SetupError(f"{path} can't be imported: {type(error).__name__}: {error}") from None
     function: Function | None = getattr(modules[path], name, None)
     if not callable(function):
         raise SetupError(f"operator {operator!r}: {path} has no function {name!r}")
     return function
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Files beside the module can be imported, and are then forgotten: another model may use their names."""
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - before:
+            top = folder / name.partition(".")[0]
+            if top.is_dir() or top.with_suffix(".py").is_file():
+                del sys.modules[name]
 
 
 def _takes_attributes(function: Function) -> bool:

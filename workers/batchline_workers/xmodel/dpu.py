@@ -1,6 +1,7 @@
 """Runs DPU subgraphs through VART. VART aborts the process on most errors, so this runs only in a child."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -46,7 +47,7 @@ class DpuWorker(StagedWorker):
     def device_stages(self, graph: Graph) -> Sequence[Stage]:
         xir, vart = import_module("xir"), import_module("vart")
         # The runners point into this graph, and must not outlive it.
-        self._xir_graph = xir.Graph.deserialize(str(self.path))
+        self._xir_graph = xir.Graph.deserialize(str(self.options.frozen_file or self.path))
         for child in self._xir_graph.get_root_subgraph().toposort_child_subgraph():
             if child.has_attr("device") and child.get_attr("device") == "DPU":
                 runners = [
@@ -68,8 +69,11 @@ class DpuWorker(StagedWorker):
     def _warm_up(self, graph: Graph, subgraph: Subgraph, runners: list["_Runner"]) -> str:
         """A wrong fingerprint shows only at the first run. Distinct rows show a DPU that mixes them."""
         rng = np.random.default_rng(0)
+        step = graph.boundary(subgraph.ops)[0][0].output.shape[0]  # The file's own batch.
+        rows = math.lcm(step, runners[0].batch)
         inputs = {
-            name: rng.integers(-128, 128, buffer.shape, np.int8) for name, buffer in runners[0].inputs.items()
+            name: rng.integers(-128, 128, (rows, *buffer.shape[1:]), np.int8)
+            for name, buffer in runners[0].inputs.items()
         }
         answers = [runner.run(inputs) for runner in runners]
         try:
@@ -82,16 +86,15 @@ class DpuWorker(StagedWorker):
             )
             return f"not compared, as {reason}"
         worst = 0
-        for row in range(runners[0].batch):
-            expected = exact.run({name: tensor[row : row + 1] for name, tensor in inputs.items()}, threads=1)
+        for row in range(0, rows, step):
+            own = slice(row, row + step)
+            expected = exact.run({name: tensor[own] for name, tensor in inputs.items()}, threads=1)
             for name, tensor in expected.items():
-                steps = max(
-                    int(np.abs(answer[name][row] - tensor[0].astype(int)).max()) for answer in answers
-                )
+                steps = max(int(np.abs(answer[name][own] - tensor.astype(int)).max()) for answer in answers)
                 if steps > 1:
                     raise SetupError(
                         f"the DPU's tensor {name!r} differs from the exact result by up to {steps} steps, "
-                        f"in row {row + 1} of {runners[0].batch}"
+                        f"in row {row + 1} of {rows}"
                     )
                 worst = max(worst, steps)
         return "within one step" if worst else "identical"

@@ -12,8 +12,9 @@ from batchline_protos.errors import SetupError, shown
 from batchline_protos.schemas import message_class
 from batchline_workers.xmodel.graph import INPUT_TYPES, Graph, Op, Subgraph, Tensor
 
-MAX_TENSOR_ELEMENTS = 1 << 28
+MAX_TENSOR_ELEMENTS = 1 << 27
 _MAX_RANK = 8
+_MAX_TYPE_LENGTH = 200
 _RNN_SHAPE = [2**31 - 1]
 
 
@@ -57,6 +58,8 @@ def _read_ops(stored_ops: Any) -> dict[str, Op]:
         if name not in by_name:
             raise SetupError(f"it is damaged: it refers to an op {shown(name)} that it doesn't hold")
         op = by_name[name]
+        if not (op.type.isprintable() and 0 < len(op.type) < _MAX_TYPE_LENGTH):
+            raise SetupError(f"it is damaged: an op has the type {shown(op.type)}")
         arguments = {
             each.role: tuple(ops[source] for source in each.ops) for each in op.arguments if each.ops
         }

@@ -1,6 +1,8 @@
 """Runs a whole xmodel graph, stage by stage. By itself it runs every stage on the CPU."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from batchline_protos.errors import BatchlineError, SetupError
@@ -15,6 +17,9 @@ from batchline_workers.xmodel.ports import Ports
 from batchline_workers.xmodel.reader import read_xmodel
 from batchline_workers.xmodel.stages import OnnxStage, Stage, in_order
 
+# A graph with a tensor this large needs most of a gigabyte for each row, so it runs one row at a time.
+_HUGE_ELEMENTS = 1 << 25
+
 
 class StagedWorker(Worker):
     device = "cpu"
@@ -28,11 +33,16 @@ class StagedWorker(Worker):
         return ()
 
     def load(self) -> ModelFacts:
-        return self.load_graph(repaired(read_xmodel(self.path)))
+        return self.load_graph(repaired(read_xmodel(self.options.frozen_file or self.path)))
 
     def load_graph(self, graph: Graph) -> ModelFacts:
         free_batch = has_free_batch(graph)
         self._ports = Ports(graph, free_batch=free_batch)
+        is_huge = (
+            max(math.prod(op.output.shape) for op in graph.ops if op not in graph.static) >= _HUGE_ELEMENTS
+        )
+        if is_huge and len(self.options.thread_counts) > 1:
+            self.options = replace(self.options, thread_counts=self.options.thread_counts[-1:], lanes=1)
         on_device = self.device_stages(graph)
         elsewhere = graph.static.union(*(stage.ops for stage in on_device))
         on_cpu = [op for op in graph.ops if op not in elsewhere and op.type not in INPUT_TYPES]
@@ -49,12 +59,11 @@ class StagedWorker(Worker):
                 raise SetupError(f"a trial run failed: {kind}{error}") from None
         return ModelFacts(
             self._ports.signature,
-            _verdict(lowered)
-            if free_batch
-            else Verdict(False, "the file's own batch is part of its arithmetic"),
+            _verdict(lowered, free_batch=free_batch, is_huge=is_huge),
             platform="vitis_xmodel",
             device=self.device,
             concurrency=None,
+            repeatable=True,
             thread_counts=self.options.thread_counts,
             cost_follows_shape=not (on_device or custom)
             and all(facts.cost_follows_shape for facts in lowered),
@@ -72,7 +81,9 @@ class StagedWorker(Worker):
         self._stages.clear()
 
 
-def _verdict(lowered: Sequence[ModelFacts]) -> Verdict:
+def _verdict(lowered: Sequence[ModelFacts], *, free_batch: bool, is_huge: bool) -> Verdict:
     """A DPU and a custom operator take rows one by one, so only a lowered stage could mix them."""
+    if not free_batch:
+        return Verdict(False, "the file's own batch is part of its arithmetic")
     refusals = (facts.verdict for facts in lowered if not facts.verdict.independent)
-    return next(refusals, Verdict(True, "every operator keeps the rows apart"))
+    return next(refusals, Verdict(True, "every operator keeps the rows apart", 1 if is_huge else None))

@@ -1,8 +1,11 @@
 """The worker for xmodel files: chooses between a DPU and the CPU."""
 
 import logging
+import os
 import re
 from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +38,7 @@ class XmodelWorker(Worker):
     def __init__(self, path: Path, options: WorkerOptions) -> None:
         super().__init__(path, options)
         self._inner = Worker(path, options)
+        self._held = ExitStack()
 
     @cached_property
     def _graph(self) -> Graph:
@@ -66,7 +70,7 @@ class XmodelWorker(Worker):
             except SetupError as reason:
                 if device == "dpu":
                     raise
-                self._inner.close()
+                self.close()
                 facts = self._load_on_cpu(graph, passed_over=reason)
                 level = logging.WARNING if _has_vart() else logging.INFO
                 log.log(level, "%s runs on the CPU, not on a DPU: %s", self.path.name, reason)
@@ -77,7 +81,8 @@ class XmodelWorker(Worker):
         return self._inner.run(batch)
 
     def close(self) -> None:
-        self._inner.close()
+        with self._held:
+            self._inner.close()
 
     def _load_on_cpu(self, graph: Graph, passed_over: SetupError | None = None) -> ModelFacts:
         self._inner = worker = StagedWorker(self.path, self.options)
@@ -91,6 +96,15 @@ class XmodelWorker(Worker):
     def _load_on_dpu(self, graph: Graph) -> ModelFacts:
         if not graph.dpu_subgraphs:
             raise SetupError("it has no DPU subgraph; compile it for your DPU, or use --device cpu")
+        if not _has_vart():
+            raise SetupError("AMD's Python modules vart and xir are not installed")
+        # Every restart of the child must load the very bytes that are checked here. A file in memory
+        # can't be replaced, and leaves nothing behind. Like VART, it is Linux's alone.
+        copy = self._held.enter_context(os.fdopen(os.memfd_create(self.path.stem[:64]), "wb"))
+        copy.write(self.path.read_bytes())
+        copy.flush()
+        frozen_file = Path(f"/proc/{os.getpid()}/fd/{copy.fileno()}")
+        graph = read_xmodel(frozen_file)
         for subgraph in graph.dpu_subgraphs:
             runners = subgraph.attributes.get("runner")
             library = runners.get("run") if isinstance(runners, dict) else None
@@ -98,9 +112,7 @@ class XmodelWorker(Worker):
                 raise SetupError(
                     f"it names the runner library {library!r}, which is not {' or '.join(RUNNER_LIBRARIES)}"
                 )
-        if not _has_vart():
-            raise SetupError("AMD's Python modules vart and xir are not installed")
-        self._inner = IsolatedWorker(DpuWorker, self.path, self.options)
+        self._inner = IsolatedWorker(DpuWorker, self.path, replace(self.options, frozen_file=frozen_file))
         try:
             return self._inner.load()
         except ChildDiedError as error:

@@ -78,11 +78,12 @@ class Runner:
         if POISON in inputs[0].reshape(BATCH, -1)[:, :4].tolist():
             abort("dpu timeout!")
         note(f"buffer {os.getpid()} {inputs[0].ctypes.data}")
-        feed = {tensor.name: array for tensor, array in zip(self._inputs, inputs, strict=True)}
-        for array, result in zip(
-            outputs, self._session.run([each.name for each in self._outputs], feed), strict=True
-        ):
-            array[:] = result[:1] if FAULT == "first row only" else result
+        for row in range(BATCH):
+            taken = slice(1) if FAULT == "first row only" else slice(row, row + 1)
+            feed = {tensor.name: array[taken] for tensor, array in zip(self._inputs, inputs, strict=True)}
+            results = self._session.run([tensor.name for tensor in self._outputs], feed)
+            for array, result in zip(outputs, results, strict=True):
+                array[row] = result[0]
         return 1, 0
 
     def wait(self, job):
