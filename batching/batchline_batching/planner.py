@@ -19,6 +19,8 @@ _HANDOFF_SECONDS = 100e-6
 _INLINE_SECONDS = 300e-6
 # Waking more threads doesn't pay for a batch cheaper than this.
 _WIDE_SECONDS = 500e-6
+# The two curves are fitted to different traffic, and idle cores cost nothing, so a near tie goes wide.
+_WIDE_BENEFIT_OF_DOUBT = 1.15
 # A batch grows until its work is this many times its overhead...
 _WORK_PER_OVERHEAD = 20
 # ...or, once it keeps urgent requests waiting this long, only this many times.
@@ -43,6 +45,8 @@ class Plan(Struct, eq=False):
     full: bool
     """Waiting could not make the batch larger."""
     threads: int = 1
+    crowded: bool = False
+    """While it ran, another batch started with no cores to spare."""
 
 
 class Planner:
@@ -92,15 +96,16 @@ class Planner:
             return self._narrow
         if wide.samples < 3 or narrow.samples < 2:
             return self._wide if wide.samples < 3 else self._narrow
-        faster = wide.seconds(plan.rows, plan.layout.row_size) < narrow.seconds(
-            plan.rows, plan.layout.row_size
-        )
+        size = plan.layout.row_size
+        faster = wide.seconds(plan.rows, size) < _WIDE_BENEFIT_OF_DOUBT * narrow.seconds(plan.rows, size)
         on_trial = self._batches % _BATCHES_BETWEEN_TRIALS == 0
         return self._wide if faster != on_trial else self._narrow
 
     def record(self, plan: Plan, seconds: float) -> None:
         self._batches += 1
-        self._curves[plan.threads].record(plan.rows, plan.layout.row_size, seconds)
+        # A wide batch that had to share its cores says nothing of what idle ones would give.
+        if plan.threads == self._narrow or not plan.crowded:
+            self._curves[plan.threads].record(plan.rows, plan.layout.row_size, seconds)
         if self._max_jobs < self.max_rows and not plan.jobs[0].retried:
             self._max_jobs += 1 + self._max_jobs // 8
         if self._may_inline and plan.threads == self._narrow:
@@ -136,6 +141,9 @@ class Planner:
             rows = min(rows, max(1, work / row_seconds))
         # Trials on both sides of the chosen size keep the curve true: often at first, then seldom.
         trial = self._batches % (_BATCHES_BETWEEN_TRIALS if self._batches >= 16 else 8)
+        # Once settled, a model that is this cheap has less to learn from a trial than it would lose by it.
+        if self._batches >= 16 and curve.seconds(1, size) < _HANDOFF_SECONDS:
+            trial = 0
         if trial == 2:
             return 1
         return min(self.max_rows, int(2 * rows if trial == 6 else rows))

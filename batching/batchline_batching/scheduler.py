@@ -124,6 +124,9 @@ class Scheduler:
             self._take(plan)
             if self._lane_count == 1 or (cores_to_spare and not self._queue.depth):
                 plan.threads = self._planner.threads_when_idle(plan)
+            if not cores_to_spare:
+                for other in self._running:
+                    other.crowded = True
             self._running.add(plan)
             self._lanes.start(plan, self._lane_finished)
 
