@@ -25,10 +25,7 @@ class Admission:
     def job(self, request: Request, callback: Callback, received: float, trace: Any = None) -> Job:
         """Raises InvalidInputError if the request doesn't fit the model."""
         inputs = request.inputs
-        parts: list[Hashable] = []
-        for name, tensor in inputs.items():
-            parts += name, tensor.dtype, tensor.shape
-        key = tuple(parts)
+        key = request.shapes_key or tuple([(name, each.dtype, each.shape) for name, each in inputs.items()])
         layout = self._layouts.get(key)
         if layout is None:
             self._signature.check_inputs(inputs)

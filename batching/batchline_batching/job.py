@@ -77,7 +77,7 @@ class Split:
         start = whole.layout.rows - whole.rows
         whole.rows -= rows
         inputs = {name: tensor[start : start + rows] for name, tensor in whole.request.inputs.items()}
-        request = replace(whole.request, inputs=inputs)
+        request = replace(whole.request, inputs=inputs, shapes_key=None)
         piece = replace(whole, request=request, rows=rows, nbytes=0, timer=None, split=None, piece_of=self)
         self.pieces[piece] = start
         return piece

@@ -1,6 +1,6 @@
 """What travels between a caller, the batcher and a worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -23,6 +23,8 @@ class Request(Struct, gc=False):
     """The caller's own label. It may be empty or repeated, so it is never a key."""
     parameters: Parameters = NOTHING
     input_parameters: Mapping[str, Parameters] = NOTHING
+    shapes_key: Hashable = None
+    """If given, it is equal only for requests whose inputs have the same names, datatypes and shapes."""
 
 
 class Reply(Struct, gc=False):

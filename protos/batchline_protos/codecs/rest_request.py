@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -140,7 +141,9 @@ def _misshapen(text: bytes, problem: str) -> InvalidInputError:
 def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
     tensors: Tensors = {}
     input_parameters: dict[str, Parameters] = {}
+    shapes: list[Hashable] = []
     for item in inputs:
+        shapes += item.name, item.datatype, item.shape
         try:
             if item.name in tensors:
                 raise InvalidInputError(REPEATED)
@@ -164,7 +167,7 @@ def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
             input_parameters[item.name] = parameters
     if binary:
         raise InvalidInputError(f"expected the body to end with the last input, got {len(binary)} more bytes")
-    return Request(tensors, (), "", NOTHING, input_parameters)
+    return Request(tensors, (), "", NOTHING, input_parameters, tuple(shapes))
 
 
 def _binary_outputs(envelope: _Envelope[Any], signature: Signature) -> frozenset[str]:
