@@ -34,20 +34,28 @@ class Lanes:
         run: Run,
         facts: ModelFacts,
         loop: asyncio.AbstractEventLoop,
-        executor: Executor,
+        new_lane: Callable[[], Executor],
         clock: Clock = time.perf_counter,
         cpu_clock: Clock = _THREAD_CLOCK,
     ) -> None:
         self.loop = loop
         self.clock = clock
         self._assembler = Assembler(run, facts)
-        self._executor = executor
+        self._new_lane = new_lane
+        self._idle: list[Executor] = []
         # For work that only computes, the thread's own time leaves out waits for a core and for the GIL.
         self._cost_clock = cpu_clock if facts.cost_follows_shape else clock
 
     def start(self, plan: Plan, on_completion: Callable[[Completion], None]) -> None:
         """Runs the plan on a lane, and wakes the loop once."""
-        self._executor.submit(lambda: self.loop.call_soon_threadsafe(on_completion, self.run(plan)))
+        # The lane that ran last is where the kernel has settled the model's threads, and its cache is warm.
+        lane = self._idle.pop() if self._idle else self._new_lane()
+
+        def finished(completion: Completion) -> None:
+            self._idle.append(lane)
+            on_completion(completion)
+
+        lane.submit(lambda: self.loop.call_soon_threadsafe(finished, self.run(plan)))
 
     def run(self, plan: Plan) -> Completion:
         """Never raises. Of the jobs it reads only their requests and rows, which don't change meanwhile."""

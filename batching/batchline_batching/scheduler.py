@@ -20,7 +20,7 @@ from batchline_protos.messages import Outcome, Reply, Request
 log = logging.getLogger("batchline.batching")
 
 
-def lane_count(facts: ModelFacts, options: BatchOptions, cores: int) -> int:
+def _lane_count(facts: ModelFacts, options: BatchOptions, cores: int) -> int:
     if facts.waits_on_device and facts.concurrency:
         return facts.concurrency
     wanted = options.lanes or max(1, cores // facts.thread_counts[0])
@@ -48,7 +48,7 @@ class Scheduler:
         self._admission = Admission(facts)
         self._queue = Queue(options.max_queue, options.max_queue_bytes)
         self._planner = Planner(facts, options)
-        self._lane_count = lane_count(facts, options, arbiter.cores)
+        self._lane_count = _lane_count(facts, options, arbiter.cores)
         self._cores_per_lane = 0 if facts.waits_on_device else facts.thread_counts[0]
         self._running: set[Plan] = set()
         self._dispatch_due = False

@@ -63,7 +63,7 @@ class Rig:
         self.batches = []
         self.reports = Counter()
         facts = ModelFacts(SIGNATURE, verdict or Verdict(True, ""), concurrency=None, **(facts or {}))
-        lanes = Lanes(self.run, facts, self.loop, self, self.clock, self.clock)
+        lanes = Lanes(self.run, facts, self.loop, lambda: self, self.clock, self.clock)
         self.scheduler = Scheduler("rig", facts, BatchOptions(**options), lanes, arbiter or Arbiter(1), self)
 
     def clock(self):

@@ -7,7 +7,7 @@ from batchline.models.loading import LoadedModel
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.arbiter import Arbiter
 from batchline_batching.lanes import Lanes
-from batchline_batching.scheduler import Scheduler, lane_count
+from batchline_batching.scheduler import Scheduler
 
 
 class Model:
@@ -23,14 +23,17 @@ class Model:
         self.facts = loaded.facts
         self.observer = observer
         self._worker = loaded.worker
-        self._executor = ThreadPoolExecutor(
-            lane_count(self.facts, self.options, arbiter.cores), f"lane-{self.name}"
-        )
-        lanes = Lanes(self._worker.run, self.facts, loop, self._executor)
+        self._lanes: list[ThreadPoolExecutor] = []
+        lanes = Lanes(self._worker.run, self.facts, loop, self._new_lane)
         self.scheduler = Scheduler(self.name, self.facts, self.options, lanes, arbiter, observer)
 
     async def close(self) -> None:
         """Fails the requests that remain, waits for running batches, and releases the worker."""
         self.scheduler.close()
-        await asyncio.to_thread(self._executor.shutdown)
+        for lane in self._lanes:
+            await asyncio.to_thread(lane.shutdown)
         await asyncio.to_thread(self._worker.close)
+
+    def _new_lane(self) -> ThreadPoolExecutor:
+        self._lanes.append(ThreadPoolExecutor(1, f"lane-{self.name}"))
+        return self._lanes[-1]
