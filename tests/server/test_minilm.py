@@ -35,8 +35,9 @@ WORDS = [
 @pytest.mark.parametrize(("file", "batches"), [("model", True), ("model_quantized", False)])
 def test_32_callers_each_get_onnx_runtimes_answer(pool, file, batches):
     path = hf_hub_download(REPOSITORY, f"onnx/{file}.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
+    saved = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    saved.padding = None
+    tokenizer = saved.compile()
     alone = onnxruntime.InferenceSession(path)
 
     def caller(number):
@@ -62,6 +63,7 @@ def test_32_callers_each_get_onnx_runtimes_answer(pool, file, batches):
     with closing(Server(path)) as server:
         calls = [call for calls in pool.map(caller, range(32)) for call in calls]
         assert (max(server.batch_sizes(file)) > 1) == batches
+    assert len({answer.shape for _, answer in calls}) > 20
     for arrays, answer in calls:
         (expected,) = alone.run(None, arrays)
         assert answer.shape == expected.shape
