@@ -36,6 +36,13 @@ def test_inspect_gives_the_signature_and_the_node_that_decided(tmp_path):
     assert (report["inputs"][0]["shape"], report["batching"]["independent"]) == (["rows", 2], False)
 
 
+def test_a_name_that_the_terminal_cannot_show(tmp_path):
+    result = batchline(
+        "inspect", graphs.save(tmp_path, graphs.ECHO), "--name", "Zo\u00eb", PYTHONIOENCODING="ascii"
+    )
+    assert "Zo\\xeb" in result.stdout
+
+
 def test_run_reads_and_writes_numpy_files(tmp_path):
     a, b = np.array([[5, 6], [7, 8]], ">f4"), np.asfortranarray(np.array([[1, 2], [3, 5]], np.float32))
     np.savez(tmp_path / "in.npz", b=b, a=a)

@@ -16,6 +16,8 @@ from batchline_protos.errors import BatchlineError, ModelError
 def main() -> None:
     # gRPC's core writes to stderr itself, around the log. What matters of it is also raised.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # A name from a model file may have letters that the terminal's encoding lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app = _new_app()
     app.callback(invoke_without_command=True)(_overview)
     commands = find_plugins(TOOLS, _as_command)
