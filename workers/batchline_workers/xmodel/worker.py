@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -40,12 +39,8 @@ class XmodelWorker(Worker):
         self._inner = Worker(path, options)
         self._held = ExitStack()
 
-    @cached_property
-    def _graph(self) -> Graph:
-        return repaired(read_xmodel(self.path))
-
     def describe(self) -> Description:
-        graph = self._graph
+        graph = repaired(read_xmodel(self.path))
         operators = Counter(op.type for op in graph.ops)
         details = {
             "target": ", ".join(dict.fromkeys(map(_target, graph.dpu_subgraphs)))
@@ -59,8 +54,7 @@ class XmodelWorker(Worker):
         return Description(Ports(graph, free_batch=has_free_batch(graph)).signature, details)
 
     def load(self) -> ModelFacts:
-        graph = self._graph
-        del self._graph  # It holds the weights, and the stages will have their own.
+        graph = repaired(read_xmodel(self.path))
         for subgraph in graph.dpu_subgraphs:
             refuse_ryzen_ai(subgraph)
         device = self.options.device
