@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from typing import Any
 
 from batchline_batching.job import Callback, Job, Layout
-from batchline_protos.datatypes import Array, Tensors
+from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Parameter, Request
+from batchline_protos.padding import hides_padding
 
 DEFAULT_PRIORITY = 2
 _NAMED_PRIORITIES = {"high": 1, "normal": DEFAULT_PRIORITY, "low": 3}
@@ -41,7 +42,7 @@ class Admission:
             request, callback, received, trace, layout, layout.rows, nbytes, DEFAULT_PRIORITY, layout.shapes
         )
         padding = self._verdict.padding
-        if padding and layout.padded_shapes and _hides_padding(inputs[padding.mask]):
+        if padding and layout.padded_shapes and hides_padding(inputs[padding.mask]):
             job.group, job.paddable = layout.padded_shapes, True
         if request.parameters or request.input_parameters:
             _apply_parameters(job)
@@ -49,13 +50,7 @@ class Admission:
 
     def _layout(self, inputs: Tensors) -> Layout:
         tensors = inputs.values()
-        rowwise = (
-            self._verdict.independent
-            and len({tensor.shape[:1] for tensor in tensors}) == 1
-            and all(tensor.ndim and tensor.size for tensor in tensors)
-            # An optional input may have no row axis, and the verdict doesn't cover it.
-            and not any(self._signature.inputs_by_name[name].optional for name in inputs)
-        )
+        rowwise = self._verdict.independent and self._signature.has_rows(inputs)
         rows = len(next(iter(tensors))) if rowwise else 1
         shapes = {name: list(inputs[name].shape) for name in sorted(inputs)}
         if rowwise:
@@ -81,12 +76,6 @@ class Admission:
             nbytes=sum(tensor.nbytes for tensor in tensors),
             has_strings=any(tensor.dtype.hasobject for tensor in tensors),
         )
-
-
-def _hides_padding(mask: Array) -> bool:
-    """A row that masks everything attends to everything, the padding included."""
-    ones = mask == 1
-    return bool(ones.all() or ((ones == (mask != 0)).all() and ones.any(axis=1).all()))
 
 
 def _apply_parameters(job: Job) -> None:

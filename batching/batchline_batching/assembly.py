@@ -5,10 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batchline_protos.datatypes import DATATYPES, FLOATS, Tensors
+from batchline_protos.datatypes import DATATYPES, Tensors
 from batchline_protos.errors import ModelError
 from batchline_protos.facts import ModelFacts, Padding
 from batchline_protos.messages import NOTHING, Batch, Outcome, Reply, Request, Result
+from batchline_protos.padding import all_finite, filled, lengthened, shortened
 
 Run: TypeAlias = Callable[[Batch], Result]
 
@@ -42,8 +43,7 @@ class Assembler:
         total = sum(rows)
         if total < (self._verdict.fixed_rows or 0):
             total = self._verdict.fixed_rows or 0
-            # Copies of a real row are valid input to any model. Zeros may not be.
-            inputs = {name: tensor.take(range(total), axis=0, mode="clip") for name, tensor in inputs.items()}
+            inputs = filled(inputs, total)
 
         result = self._call(inputs, requests, rows, threads)
 
@@ -58,7 +58,7 @@ class Assembler:
         outcomes: list[Outcome] = list(replies)
         for index, error in result.errors.items():
             outcomes[index] = error
-        # A mask hides finite values, but zero times infinity is NaN. Only a lone run shows whose that is.
+        # Only a lone run shows whether a NaN is the request's own or the padding's.
         if lengths and not all_finite(result.outputs):
             for index, reply in enumerate(replies):
                 if not all_finite(reply.outputs):
@@ -95,10 +95,6 @@ def _differing_lengths(requests: Sequence[Request], padding: Padding) -> list[in
     return lengths if len(set(lengths)) > 1 else None
 
 
-def all_finite(tensors: Tensors) -> bool:
-    return all(np.isfinite(tensor).all() for tensor in tensors.values() if DATATYPES[tensor.dtype] in FLOATS)
-
-
 def _join(requests: Sequence[Request]) -> Tensors:
     if len(requests) == 1:
         return requests[0].inputs
@@ -108,21 +104,8 @@ def _join(requests: Sequence[Request]) -> Tensors:
 
 
 def _join_padded(requests: Sequence[Request], lengths: list[int], padding: Padding) -> Tensors:
-    """Copies of a real position are valid input, and keep the model's sums finite. Zeros may do neither."""
     longest = max(lengths)
-    padded = []
-    for request, length in zip(requests, lengths, strict=True):
-        inputs = dict(request.inputs)
-        mask = inputs[padding.mask]
-        each_row, first_kept = np.arange(len(mask)), mask.argmax(axis=1)
-        for name, axis in padding.input_axes.items():
-            part = inputs[name].swapaxes(1, axis)
-            longer = np.empty((len(part), longest, *part.shape[2:]), part.dtype)
-            longer[:, :length] = part
-            longer[:, length:] = 0 if name == padding.mask else part[each_row, first_kept, None]
-            inputs[name] = longer.swapaxes(1, axis)
-        padded.append(Request(inputs))
-    return _join(padded)
+    return _join([Request(lengthened(request.inputs, padding, longest)) for request in requests])
 
 
 def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:
@@ -145,8 +128,6 @@ def _trim(replies: list[Reply], lengths: list[int], padding: Padding) -> None:
     for reply, length in zip(replies, lengths, strict=True):
         for name, axis in padding.output_axes.items():
             tensor = reply.outputs.get(name)
-            if tensor is None:
-                continue
-            if tensor.shape[axis : axis + 1] != (longest,):
+            if tensor is not None and tensor.shape[axis : axis + 1] != (longest,):
                 raise MismatchError(f"output {name!r} had shape {list(tensor.shape)} for length {longest}")
-            reply.outputs[name] = tensor[(slice(None),) * axis + (slice(length),)]
+        reply.outputs = shortened(reply.outputs, padding, length)

@@ -45,6 +45,8 @@ class Plan(Struct, eq=False):
     full: bool
     """Waiting could not make the batch larger."""
     threads: int = 1
+    cores: int = 0
+    """Those that it holds from the arbiter."""
     crowded: bool = False
     """While it ran, another batch started with no cores to spare."""
 
@@ -58,11 +60,14 @@ class Planner:
         self.max_rows = min(limits, default=DEFAULT_MAX_ROWS)
         self._holds = options.max_delay_ms > 0
         self._learns_size = not (limits or self._holds)
+        self._max_jobs = self.max_rows
+        self.forget_costs(facts)
+
+    def forget_costs(self, facts: ModelFacts) -> None:
         self._narrow, self._wide = facts.thread_counts[0], facts.thread_counts[-1]
         self._curves = {threads: CostCurve() for threads in (self._narrow, self._wide)}
         self._may_inline = facts.cost_follows_shape
         self._inline_rows: dict[str, int] = {}
-        self._max_jobs = self.max_rows
         self._batches = 0
 
     def plan(self, group: Group) -> Plan:
@@ -104,7 +109,7 @@ class Planner:
     def record(self, plan: Plan, seconds: float) -> None:
         self._batches += 1
         # A wide batch that had to share its cores says nothing of what idle ones would give.
-        if plan.threads == self._narrow or not plan.crowded:
+        if plan.threads == self._narrow or (plan.threads == self._wide and not plan.crowded):
             self._curves[plan.threads].record(plan.rows, plan.layout.row_size, seconds)
         if self._max_jobs < self.max_rows and not plan.jobs[0].retried:
             self._max_jobs += 1 + self._max_jobs // 8

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchline_batching.assembly import Assembler, MismatchError, Run, all_finite
+from batchline_batching.assembly import Assembler, MismatchError, Run
 from batchline_protos.datatypes import DATATYPES, FLOATS, Array, Tensors
 from batchline_protos.facts import ModelFacts, Padding, Verdict
 from batchline_protos.messages import Reply, Request
+from batchline_protos.padding import all_finite
 from batchline_protos.samples import random_tensor
-
-TOLERANCE = 1e-5
-"""The largest error allowed, relative to the output's largest magnitude."""
 
 _UNTRIED = "made-up inputs get no finite answer, so padding can't be tried"
 
@@ -111,13 +109,13 @@ class _Probe:
         for expected, actual in zip(alone[:compared], together, strict=False):
             for name in expected:
                 if name not in actual or not _agree(
-                    expected[name], actual[name], [each[name] for each in alone]
+                    expected[name], actual[name], [each[name] for each in alone], self._facts.tolerance
                 ):
                     return f"output {name!r} changes {circumstance}"
         return None
 
 
-def _agree(expected: Array, actual: Array, typical: list[Array]) -> bool:
+def _agree(expected: Array, actual: Array, typical: list[Array], tolerance: float) -> bool:
     if expected.shape != actual.shape:
         return False
     if DATATYPES[expected.dtype] not in FLOATS:
@@ -125,7 +123,7 @@ def _agree(expected: Array, actual: Array, typical: list[Array]) -> bool:
     magnitudes = np.abs(np.concatenate([tensor.ravel() for tensor in typical]).astype(np.float64))
     scale = magnitudes[np.isfinite(magnitudes)].max(initial=0)
     # A half-precision output can't be nearer than its own last digit.
-    tolerance = max(TOLERANCE, float(np.spacing(np.ones((), expected.dtype))))
+    tolerance = max(tolerance, float(np.spacing(np.ones((), expected.dtype))))
     return np.allclose(
         actual.astype(np.float64), expected.astype(np.float64), rtol=0, atol=tolerance * scale, equal_nan=True
     )

@@ -48,8 +48,7 @@ class Scheduler:
         self._admission = Admission(facts)
         self._queue = Queue(options.max_queue, options.max_queue_bytes)
         self._planner = Planner(facts, options)
-        self._lane_count = _lane_count(facts, options, arbiter.cores)
-        self._cores_per_lane = 0 if facts.waits_on_device else facts.thread_counts[0]
+        self._size_lanes(facts)
         self._running: set[Plan] = set()
         self._dispatch_due = False
         delay = options.max_delay_ms / 1000
@@ -67,7 +66,17 @@ class Scheduler:
 
     @property
     def cores_held(self) -> int:
-        return len(self._running) * self._cores_per_lane
+        return sum([plan.cores for plan in self._running])
+
+    def moved(self, facts: ModelFacts) -> None:
+        """The worker now runs on another device, which has lanes and costs of its own."""
+        self._size_lanes(facts)
+        self._planner.forget_costs(facts)
+        self.dispatch()
+
+    def _size_lanes(self, facts: ModelFacts) -> None:
+        self._lane_count = _lane_count(facts, self._options, self._arbiter.cores)
+        self._cores_per_lane = 0 if facts.waits_on_device else facts.thread_counts[0]
 
     # Arrival
 
@@ -122,6 +131,7 @@ class Scheduler:
             if not self._arbiter.acquire(self, self._cores_per_lane, insist=self._options.lanes is not None):
                 return
             self._take(plan)
+            plan.cores = self._cores_per_lane
             if self._lane_count == 1 or (cores_to_spare and not self._queue.depth):
                 plan.threads = self._planner.threads_when_idle(plan)
             if not cores_to_spare:
@@ -157,7 +167,7 @@ class Scheduler:
     def _lane_finished(self, completion: Completion) -> None:
         self._running.remove(completion.plan)
         self._complete(completion)
-        self._arbiter.release(self, self._cores_per_lane)
+        self._arbiter.release(self, completion.plan.cores)
 
     def _complete(self, completion: Completion) -> None:
         plan, result = completion.plan, completion.result

@@ -51,6 +51,10 @@ class SetupError(BatchlineError):
     """A model, file or option can't be used. The message names the cause and, if there is one, the fix."""
 
 
+class UnfitError(SetupError):
+    """A device can't serve this model, and trying again won't change that."""
+
+
 REQUEST_ERRORS = (
     InvalidInputError,
     TooLargeError,

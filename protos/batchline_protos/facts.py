@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from batchline_protos.datatypes import Tensors
+from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature
 
 
@@ -59,7 +60,9 @@ class ModelFacts:
     signature: Signature
     verdict: Verdict
     platform: str = "python"
-    device: str = "cpu"
+    placement: Placement = field(default_factory=Placement)
+    tolerance: float = 1e-5
+    """How far batching may move an answer, relative to the output's largest magnitude."""
     concurrency: int | None = 1
     """How many calls to `run` may overlap. None is any number."""
     repeatable: bool = False

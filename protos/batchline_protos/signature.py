@@ -107,6 +107,13 @@ class Signature:
     def has_bf16_output(self) -> bool:
         return any(spec.datatype == "BF16" for spec in self.outputs)
 
+    def has_rows(self, tensors: Tensors) -> bool:
+        """Whether these checked inputs share an axis of rows. An optional input may have none."""
+        return len({tensor.shape[:1] for tensor in tensors.values()}) == 1 and all(
+            tensor.ndim and tensor.size and not self.inputs_by_name[name].optional
+            for name, tensor in tensors.items()
+        )
+
     def check_inputs(self, tensors: Tensors) -> None:
         _check_names("input", tensors, self.inputs_by_name)
         named_sizes: dict[str, tuple[int, str]] = {}

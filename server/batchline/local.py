@@ -22,6 +22,7 @@ from batchline_protos.codecs.values import tensor_from_values
 from batchline_protos.datatypes import Array, as_tensor
 from batchline_protos.errors import AbandonedError, BatchlineError, InvalidInputError, UnavailableError
 from batchline_protos.messages import Outcome, Parameter, Reply, Request
+from batchline_protos.placement import Placement
 
 
 def load(path: str | os.PathLike[str], **options: object) -> "LocalModel":
@@ -43,6 +44,10 @@ class LocalModel:
         self._thread = threading.Thread(target=self._loop.run_forever, name=f"loop-{self.name}", daemon=True)
         self._thread.start()
         self._model = Model(loaded, self._loop, Arbiter(cores), ModelObserver(self.name, Model.version))
+
+    @property
+    def placement(self) -> Placement:
+        return self._model.placement
 
     def infer(
         self, inputs: Mapping[str, object], outputs: Sequence[str] = (), **parameters: Parameter

@@ -25,7 +25,36 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
     assume_independent_rows: Annotated[
         bool, Meta(description="Batch even where that is not known to be safe. Answers may then change.")
     ] = False
-    device: Annotated[str, Meta(description="auto, cpu, or for an xmodel, dpu.")] = "auto"
+    device: Annotated[
+        str, Meta(description="auto, cpu, npu, gpu, dpu, or a provider such as qnn, vitisai or cuda.")
+    ] = "auto"
+    fallback: (
+        Annotated[
+            Literal["cpu", "none"],
+            Meta(description="What takes over if the device fails. cpu for --device auto, else none."),
+        ]
+        | None
+    ) = None
+    provider_options: Annotated[
+        dict[str, str | int | float | bool],
+        Meta(description="An option for the device's provider. Repeat it for more."),
+    ] = field(default_factory=dict)
+    min_offload: Annotated[
+        float, Meta(ge=0, le=1, description="The least share of the arithmetic that a device must take.")
+    ] = 0.5
+    max_error: (
+        Annotated[
+            float, Meta(ge=0, description="How far a device may be from the CPU. 1e-4 for auto, else 2e-2.")
+        ]
+        | None
+    ) = None
+    sample: Annotated[str, Meta(description="An .npz file of real inputs, to prove a device on.")] | None = (
+        None
+    )
+    cache_dir: (
+        Annotated[str, Meta(description="Where compiled models are kept. The user's cache if not given.")]
+        | None
+    ) = None
     load_timeout_seconds: Annotated[
         float, Meta(gt=0, le=1e6, description="How long a load in a child process may take.")
     ] = 1800

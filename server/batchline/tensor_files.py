@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchline_protos.datatypes import DTYPES, Array, Tensors
+from batchline_protos.datatypes import DTYPES, Array, Tensors, as_tensor
 from batchline_protos.errors import SetupError
 from batchline_protos.signature import Signature, TensorSpec
 
@@ -24,15 +24,25 @@ def read_inputs(given: str, signature: Signature) -> Tensors:
                 f"{given!r} is not an .npz or .npy file, and input {spec.name!r} does not take text"
             )
         return {spec.name: np.array(os.fsencode(given), dtype=object).reshape([1] * len(spec.wire_shape))}
+    return read_arrays(given, signature)
+
+
+def read_arrays(path: str, signature: Signature | None = None) -> Tensors:
+    """An .npy file has no name for its array, and so needs the signature."""
     try:
-        with Path(given).open("rb") as file:
+        with Path(path).open("rb") as file:
             saved = np.load(file)
-            arrays = {_only_input(signature).name: saved} if isinstance(saved, np.ndarray) else dict(saved)
+            if not isinstance(saved, np.ndarray):
+                arrays = dict(saved)
+            elif signature:
+                arrays = {_only_input(signature).name: saved}
+            else:
+                raise SetupError(f"{path} names no input; save it with np.savez, keyed by input name")
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         problem = "it is not one, or it holds Python objects" if "pickle" in str(error) else error
-        raise SetupError(f"{given} can't be read as a NumPy file: {problem}") from None
+        raise SetupError(f"{path} can't be read as a NumPy file: {problem}") from None
     return {
-        name: array.view(DTYPES["BF16"]) if array.dtype == _SAVED_BF16 else array
+        name: array.view(DTYPES["BF16"]) if array.dtype == _SAVED_BF16 else as_tensor(array)
         for name, array in arrays.items()
     }
 

@@ -1,15 +1,33 @@
 """The contract between the server and the code that runs one kind of model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from batchline_protos.datatypes import Tensors, as_tensor
-from batchline_protos.errors import InvalidInputError, ModelError
+from batchline_protos.errors import InvalidInputError, ModelError, UnfitError
 from batchline_protos.facts import Description, ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
+from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature, TensorSpec
+
+
+@dataclass(frozen=True)
+class Bundled:
+    """What a bundle holds for its device."""
+
+    folder: Path
+    """Has the form of a cache."""
+    environment: Mapping[str, str]
+
+    def check(self, environment: Mapping[str, str]) -> None:
+        for part, then in self.environment.items():
+            if (now := environment.get(part, "unknown")) != then:
+                raise UnfitError(
+                    f"the bundle was compiled with {part} {then}, and here it is {now}; compile it again"
+                )
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,17 @@ class WorkerOptions:
     lanes_were_given: bool = False
     """If not, `lanes` is only the number of CPUs, and a worker that waits on a device may choose its own."""
     device: str = "auto"
+    fallback: bool = False
+    """The CPU may take over from the device."""
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    min_offload: float = 0.5
+    max_error: float | None = None
+    sample: Tensors | None = None
+    """The user's own inputs, for the proof."""
+    max_rows: int | None = None
+    assume_independent_rows: bool = False
+    cache_dir: Path | None = None
+    bundled: Bundled | None = None
     operators: Mapping[str, str] = field(default_factory=dict)
     """Custom operators, each as "file.py:function"."""
     frozen_file: Path | None = None
@@ -28,6 +57,21 @@ class WorkerOptions:
     load_timeout_seconds: float = 1800
     run_timeout_seconds: float = 600
     """Both hold only in a child process, since a thread can't be stopped."""
+
+    @property
+    def tolerance(self) -> float:
+        """How far a device may be from the CPU. One that the user named may compute in half precision."""
+        if self.max_error is not None:
+            return self.max_error
+        return 1e-4 if self.device == "auto" else 2e-2
+
+    def require_offload(self, placement: Placement) -> None:
+        if placement.offload < self.min_offload:
+            advice = f"{placement.advice.rstrip('.')}; " if placement.advice else ""
+            raise UnfitError(
+                f"it takes {placement.offload:.1%} of the arithmetic, and --min-offload asks for "
+                f"{self.min_offload:.0%}; {advice}`batchline explain` gives the reason for each node"
+            )
 
 
 class Worker:
@@ -39,8 +83,8 @@ class Worker:
 
     suffixes: ClassVar[Sequence[str]] = ()
     """The files that it serves, as in ".onnx"."""
-    devices: ClassVar[Sequence[str]] = ("cpu",)
-    """What `options.device` may be, besides "auto"."""
+    devices: ClassVar[Sequence[str] | None] = ("cpu",)
+    """What `options.device` may be, besides "auto". None leaves it to `load` to refuse a name."""
     inputs: Sequence[TensorSpec] = ()
     outputs: Sequence[TensorSpec] = ()
     independent_rows: bool = False
@@ -80,5 +124,34 @@ class Worker:
         except InvalidInputError as error:
             raise ModelError(f"the model returned an output that is not a tensor: {error}") from None
 
+    def compile(self) -> Iterator[tuple[int, int]]:
+        """Puts all that a bundle should hold into `options.cache_dir`, yielding the steps done and in all."""
+        yield from ()
+
+    def placement(self) -> Placement | None:
+        """The placement now, for a worker whose own can change after `load`. Must not block."""
+        return None
+
+    def spare(self) -> "Loaded | None":
+        """A loaded worker that may take over this one's batches, and so must pass the same probe."""
+        return None
+
+    def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
+        """Asks to be called, on any thread, when the worker moves to a device with other lanes and costs."""
+
     def close(self) -> None:
         """Releases everything. Also called after a failed `load`."""
+
+
+class Loaded(NamedTuple):
+    worker: Worker
+    facts: ModelFacts
+
+
+def loaded(worker: Worker) -> Loaded:
+    """Closes the worker if it fails to load."""
+    with ExitStack() as on_failure:
+        on_failure.callback(worker.close)
+        facts = worker.load()
+        on_failure.pop_all()
+    return Loaded(worker, facts)

@@ -12,6 +12,7 @@ from msgspec.structs import FieldInfo, fields
 
 from batchline.options import LogOptions, checked
 from batchline.telemetry.logs import configure_logging
+from batchline_protos.errors import SetupError
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or a model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -30,7 +31,11 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
         def run(**arguments: Any) -> None:
             for parameter, group in groups.items():
                 given = {name: arguments.pop(name, None) for name in group.__struct_fields__}
-                arguments[parameter] = {name: value for name, value in given.items() if value is not None}
+                arguments[parameter] = {
+                    name: _table(name, value) if isinstance(value, list) else value
+                    for name, value in given.items()
+                    if value is not None
+                }
             configure_logging(checked(LogOptions, arguments.pop("logging"), "options"))
             command(**arguments)
 
@@ -39,7 +44,7 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
             _flag(field)
             for group in groups.values()
             for field in fields(group)
-            if get_origin(field.type) is not dict
+            if get_origin(field.type) is not dict  # A table with no description is for files alone.
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -51,9 +56,12 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
 def _flag(field: FieldInfo) -> inspect.Parameter:
     annotated = field.type if get_origin(field.type) is Annotated else get_args(field.type)[0]
     kind, meta = get_args(annotated)
-    default = "" if field.default is None or kind is bool else f" Default: {field.default}."
+    is_table = get_origin(kind) is dict
+    default = "" if field.default is None or kind is bool or is_table else f" Default: {field.default}."
+    kind = list[str] if is_table else kind
     option = typer.Option(
-        f"--{field.name.replace('_', '-')}",
+        _flag_name(field.name, is_table=is_table),
+        metavar="KEY=VALUE" if is_table else None,
         envvar=f"BATCHLINE_{field.name.upper()}",
         show_envvar=False,
         case_sensitive=False,
@@ -62,3 +70,15 @@ def _flag(field: FieldInfo) -> inspect.Parameter:
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
     )
+
+
+def _flag_name(option: str, *, is_table: bool) -> str:
+    """A table's flag gives one entry, and so is in the singular."""
+    return f"--{(option.removesuffix('s') if is_table else option).replace('_', '-')}"
+
+
+def _table(option: str, entries: list[str]) -> dict[str, str]:
+    for entry in entries:
+        if "=" not in entry:
+            raise SetupError(f"{_flag_name(option, is_table=True)} takes KEY=VALUE, not {entry!r}")
+    return dict(entry.split("=", 1) for entry in entries)

@@ -30,7 +30,11 @@ def inspect(path: ModelPath, options: Overrides, as_json: AsJson = False) -> Non
         loaded.worker.close()
         facts = loaded.facts
         signature = facts.signature
-        report |= {"platform": facts.platform, **facts.details, "runs here": f"yes, on {facts.device}"}
+        report |= {
+            "platform": facts.platform,
+            **facts.details,
+            "runs here": f"yes, on {facts.placement.summary}",
+        }
         report["batching"] = asdict(facts.verdict) if as_json else facts.verdict
 
     if as_json:

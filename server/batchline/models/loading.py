@@ -4,11 +4,17 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from platformdirs import user_cache_path
 
 from batchline.models.source import ModelSource
+from batchline.tensor_files import read_arrays
 from batchline_batching.probe import probed
 from batchline_protos.errors import SetupError
 from batchline_protos.facts import Description, ModelFacts, Verdict
+from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature, TensorSpec
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -20,6 +26,12 @@ class LoadedModel:
     source: ModelSource
     worker: Worker
     facts: ModelFacts
+
+    @property
+    def placement(self) -> Placement:
+        """As it is now."""
+        placement = self.worker.placement() or self.facts.placement
+        return msgspec.structs.replace(placement, requested=self.source.options.device.lower())
 
 
 def load_model(source: ModelSource, cores: int) -> LoadedModel:
@@ -50,10 +62,9 @@ def _blaming(source: ModelSource) -> Iterator[None]:
 def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
     options = source.options
     device = options.device.lower()
-    if device not in ("auto", *source.worker.devices):
-        raise SetupError(
-            f"its worker has no device {device!r}; use auto or {' or '.join(source.worker.devices)}"
-        )
+    devices = source.worker.devices
+    if devices is not None and device not in ("auto", *devices):
+        raise SetupError(f"its worker has no device {device!r}; use auto or {' or '.join(devices)}")
     lanes = options.lanes or max(1, cores // (options.threads or 1))
     if options.threads or options.lanes:
         thread_counts = [options.threads or max(1, cores // lanes)]
@@ -65,10 +76,38 @@ def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
         lanes=lanes,
         lanes_were_given=options.lanes is not None,
         device=device,
+        fallback=options.fallback == "cpu" if options.fallback else device == "auto",
+        provider_options={key: _as_text(value) for key, value in options.provider_options.items()},
+        min_offload=options.min_offload,
+        max_error=options.max_error,
+        sample=read_arrays(options.sample) if options.sample else None,
+        max_rows=options.max_batch_size,
+        assume_independent_rows=options.assume_independent_rows,
+        cache_dir=Path(options.cache_dir).absolute()
+        if options.cache_dir
+        else user_cache_path("batchline", appauthor=False),
+        bundled=source.bundled,
         operators=options.operators,
         load_timeout_seconds=options.load_timeout_seconds,
         run_timeout_seconds=options.run_timeout_seconds,
     )
+
+
+def _as_text(value: object) -> str:
+    """Providers take only text, and all of them read 1 and 0."""
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _probed(worker: Worker, facts: ModelFacts) -> Verdict:
+    """A batch may be handed from a device to its spare, so it must be one that both can take."""
+    verdict = probed(worker.run, facts)
+    if verdict.independent and (spare := worker.spare()):
+        its_own = probed(spare.worker.run, spare.facts)
+        if not its_own.independent:
+            return its_own
+        if verdict.padding and not its_own.padding:
+            return replace(verdict, padding=None, padding_reason=its_own.padding_reason)
+    return verdict
 
 
 def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool) -> ModelFacts:
@@ -76,7 +115,7 @@ def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool) -
         raise SetupError(f"{type(worker).__name__}.load must return its facts, as in `return super().load()`")
     if not facts.signature.outputs:
         raise SetupError("it declares no outputs")
-    verdict = probed(worker.run, facts)
+    verdict = _probed(worker, facts)
     if not verdict.independent and assume_independent_rows:
         verdict = Verdict(True, f"assume_independent_rows is set, although {verdict.reason}")
     if not verdict.independent:

@@ -8,6 +8,8 @@ from batchline.telemetry.observer import ModelObserver
 from batchline_batching.arbiter import Arbiter
 from batchline_batching.lanes import Lanes
 from batchline_batching.scheduler import Scheduler
+from batchline_protos.facts import ModelFacts
+from batchline_protos.placement import Placement
 
 
 class Model:
@@ -22,10 +24,20 @@ class Model:
         self.options = loaded.source.options
         self.facts = loaded.facts
         self.observer = observer
+        self._loaded = loaded
         self._worker = loaded.worker
         self._lanes: list[ThreadPoolExecutor] = []
         lanes = Lanes(self._worker.run, self.facts, loop, self._new_lane)
         self.scheduler = Scheduler(self.name, self.facts, self.options, lanes, arbiter, observer)
+
+        def moved(facts: ModelFacts) -> None:
+            loop.call_soon_threadsafe(self.scheduler.moved, facts)
+
+        self._worker.watch(moved)
+
+    @property
+    def placement(self) -> Placement:
+        return self._loaded.placement
 
     async def close(self) -> None:
         """Fails the requests that remain, waits for running batches, and releases the worker."""

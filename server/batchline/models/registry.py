@@ -12,6 +12,7 @@ from batchline.telemetry.observer import ModelObserver
 from batchline.telemetry.tracing import Tracing
 from batchline_batching.arbiter import Arbiter
 from batchline_protos.errors import NotFoundError, SetupError, UnavailableError, shown
+from batchline_protos.placement import Placement
 
 log = logging.getLogger("batchline")
 
@@ -78,7 +79,7 @@ class Registry:
                 log.info(
                     "loaded %r on %s in %.2f s; %s",
                     name,
-                    loaded.facts.device,
+                    _where(loaded.placement),
                     time.perf_counter() - started,
                     loaded.facts.verdict,
                 )
@@ -92,3 +93,12 @@ class Registry:
         for name, error in zip(self.models, outcomes, strict=True):
             if error:
                 log.error("model %r did not close cleanly", name, exc_info=error)
+
+
+def _where(placement: Placement) -> str:
+    reasons = [f"not {device}: {reason}" for device, reason in placement.passed_over.items()]
+    if placement.fallback and placement.fallback.active:
+        reasons.append(f"as a fallback from {placement.fallback.device}")
+    elif placement.requested == "auto" and placement.device == "cpu" and not reasons:
+        reasons.append("no accelerator was found for it")
+    return f"{placement.summary} ({'; '.join(reasons)})" if reasons else placement.summary

@@ -11,9 +11,12 @@ from pathlib import Path
 from batchline.options import ModelOptions, checked
 from batchline.plugins import WORKERS, Plugins, find_plugins
 from batchline_protos.errors import SetupError
-from batchline_workers.worker import Worker
+from batchline_workers.worker import Bundled, Worker
 
 log = logging.getLogger("batchline")
+
+_PATHS = ("sample", "cache_dir")
+"""The options that, in `model.toml`, are relative to its folder."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class ModelSource:
     path: Path
     worker: type[Worker]
     options: ModelOptions
+    bundled: Bundled | None = None
 
 
 def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
@@ -50,7 +54,7 @@ def _read_settings(folder: Path) -> dict[str, object]:
             except ValueError as error:
                 raise SetupError(f"{file} is not valid TOML in UTF-8: {error}") from None
             checked(ModelOptions, settings, str(file))
-            return settings
+            return settings | {key: str(folder / settings[key]) for key in _PATHS if key in settings}
     return {}
 
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from prometheus_client.exposition import choose_encoder
@@ -83,6 +84,11 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
     @routes.get("/stats")
     async def model_statistics(name: str, request: Request) -> Response:
         return JSONResponse(descriptions.model_statistics([registry.find(name, _version(request))]))
+
+    @routes.get("/placement")
+    async def model_placement(name: str, request: Request) -> Response:
+        placement = registry.find(name, _version(request)).placement
+        return Response(msgspec.json.encode(placement), media_type="application/json")
 
     @routes.get("/sample")
     async def sample_request(name: str, request: Request) -> Response:

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from batchline.models.model import Model
 from batchline.models.registry import Registry
 
 _LABELS = ["model", "version"]
@@ -51,6 +52,7 @@ class _ModelCollector(Collector):
             rows.add_metric([model.name, model.version], model.observer.rows)
             depth.add_metric([model.name, model.version], model.scheduler.queue_depth)
         yield from (requests, rows, depth)
+        yield from _placements(models)
         for attribute, (name, description) in _HISTOGRAMS.items():
             family = HistogramMetricFamily(name, description, labels=_LABELS)
             for model in models:
@@ -59,3 +61,31 @@ class _ModelCollector(Collector):
                 buckets = list(zip(bounds, histogram.cumulative_counts(), strict=True))
                 family.add_metric([model.name, model.version], buckets, histogram.total().sum)
             yield family
+
+
+def _placements(models: list[Model]) -> list[Metric]:
+    offload = GaugeMetricFamily(
+        "batchline_offload_ratio",
+        "The share of the arithmetic that is not on the CPU, by the device that serves now.",
+        labels=[*_LABELS, "device", "requested", "emulated"],
+    )
+    labels = [*_LABELS, "device"]
+    active = GaugeMetricFamily(
+        "batchline_fallback_active", "1 while the CPU stands in for this device.", labels=labels
+    )
+    fallbacks = CounterMetricFamily(
+        "batchline_fallbacks", "How often the CPU has taken over from this device.", labels=labels
+    )
+    uncompiled = CounterMetricFamily(
+        "batchline_uncompiled_batches",
+        "Batches that the CPU ran because this device had nothing compiled for their shapes.",
+        labels=labels,
+    )
+    for model in models:
+        own, now = [model.name, model.version], model.placement
+        offload.add_metric([*own, now.device, now.requested, str(now.emulated).lower()], now.offload)
+        if state := now.fallback:
+            active.add_metric([*own, state.device], state.active)
+            fallbacks.add_metric([*own, state.device], state.count)
+            uncompiled.add_metric([*own, state.device], state.uncompiled_batches)
+    return [offload, active, fallbacks, uncompiled]

@@ -47,7 +47,7 @@ def _host(control: Channel, server_pid: int) -> None:
     with ExitStack() as on_exit:
         try:
             assignment, _ = control.receive()
-            worker = assignment.worker(assignment.path, assignment.options)
+            worker = assignment.worker(assignment.path, assignment.options, *assignment.arguments)
             on_exit.callback(worker.close)
             facts = worker.load()
             lane_count = assignment.lane_count(facts)

@@ -27,6 +27,8 @@ class Assignment:
     worker: type[Worker]
     path: Path
     options: WorkerOptions
+    arguments: tuple[object, ...] = ()
+    """For the worker's constructor, after those two."""
 
     def lane_count(self, facts: ModelFacts) -> int:
         return min(facts.concurrency or self.options.lanes, _MAX_LANES)

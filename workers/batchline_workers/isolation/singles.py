@@ -9,6 +9,7 @@ from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import ModelError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
+from batchline_protos.padding import filled
 
 
 class Singles:
@@ -26,8 +27,7 @@ class Singles:
         for request, (start, stop) in zip(batch.requests, self._spans, strict=True):
             inputs = {name: tensor[start:stop] for name, tensor in batch.inputs.items()}
             if self._fixed_rows:
-                filled = range(self._fixed_rows)
-                inputs = {name: tensor.take(filled, axis=0, mode="clip") for name, tensor in inputs.items()}
+                inputs = filled(inputs, self._fixed_rows)
             yield Batch(inputs, batch.outputs, [request], [stop - start], batch.threads)
 
     def join(self, results: Sequence[Result]) -> Result:

@@ -69,12 +69,14 @@ class Supervisor:
             self._changed.notify_all()
         if self._newest:
             self._newest.dismiss()
-            self._newest.kill("it did not close", CLOSE_SECONDS)
+            # One that is still loading may be minutes from listening.
+            self._newest.kill("it did not close", CLOSE_SECONDS if self._newest is self._loaded else 0)
         if self._thread.is_alive():
             self._thread.join(CLOSE_SECONDS)
 
     def _await_restart(self) -> None:
-        too_many = max(_PERSISTENCE, self._failed_restarts + 1)
+        # With the CPU standing by, callers need not wait to see whether a second try does better.
+        too_many = max(1 if self._assignment.options.fallback else _PERSISTENCE, self._failed_restarts + 1)
         self._waiting_calls += 1
         self._changed.notify_all()
         self._changed.wait_for(

@@ -26,9 +26,9 @@ class IsolatedWorker(Worker):
     scheduler would run the same requests again.
     """
 
-    def __init__(self, inner: type[Worker], path: Path, options: WorkerOptions) -> None:
+    def __init__(self, inner: type[Worker], path: Path, options: WorkerOptions, *arguments: object) -> None:
         super().__init__(path, options)
-        self._assignment = Assignment(inner, path, options)
+        self._assignment = Assignment(inner, path, options, arguments)
         self._supervisor = Supervisor(self._assignment)
 
     def load(self) -> ModelFacts:

@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from onnx import external_data_helper
 
+from batchline_protos.datatypes import Shape
 from batchline_protos.errors import SetupError
 
 
@@ -52,6 +55,31 @@ def fp32_twins(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]
         addition.graph.node.append(onnx.helper.make_node("Cast", [name], [twin], to=onnx.TensorProto.FLOAT))
         addition.graph.output.append(onnx.helper.make_tensor_value_info(twin, onnx.TensorProto.FLOAT, None))
     return addition, twins
+
+
+def pin_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
+    """Fixes these inputs' shapes. Any other input that has a default becomes a constant."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    for value in list(model.graph.input):
+        if value.name in shapes and value.type.HasField("tensor_type"):
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
+        elif value.name in defaults and model.ir_version >= onnx.IR_VERSION_2019_1_22:
+            model.graph.input.remove(value)
+
+
+def external_files(model: onnx.ModelProto) -> list[str]:
+    """Where its external weights are, relative to its own folder."""
+    tensors = filter(external_data_helper.uses_external_data, _tensors(model))
+    return sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors})
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor at any depth: initializers and attributes, in subgraphs and functions too."""
+    for description, value in message.ListFields():
+        if description.message_type:
+            for item in [value] if isinstance(value, Message) else value:
+                yield from [item] if isinstance(item, onnx.TensorProto) else _tensors(item)
 
 
 def weight_bytes(model: onnx.ModelProto) -> int:

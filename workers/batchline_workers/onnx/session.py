@@ -12,6 +12,8 @@ import onnxruntime
 from batchline_protos.datatypes import DTYPES, Array, Tensors, as_tensor
 from batchline_protos.errors import InvalidInputError, SetupError
 
+CPU_PROVIDER = "CPUExecutionProvider"
+
 _BF16 = DTYPES["BF16"]
 _FATAL_ONLY = 4
 _NOISE = re.compile(
@@ -20,29 +22,33 @@ _NOISE = re.compile(
 )
 
 
-class Session:
-    """Thread-safe. `rewritten` replaces the file's graph; external weights are still read from beside it."""
+def session_settings(path: Path, threads: int) -> Any:
+    """ONNX Runtime's SessionOptions. A model given as bytes has its external weights beside `path`."""
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    # Every error is also raised, and a caller's mistake is not the operator's to read.
+    settings.log_severity_level = _FATAL_ONLY
+    # Patterns are kept for every shape ever seen, without bound.
+    settings.enable_mem_pattern = False
+    # Threads that spin between runs starve the event loop.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    folder = str(path.absolute().parent)
+    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return settings
 
-    def __init__(
-        self, path: Path, rewritten: bytes | None, threads: int, bf16_twins: Mapping[str, str]
-    ) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        # Every error is also raised, and a caller's mistake is not the operator's to read.
-        options.log_severity_level = _FATAL_ONLY
-        # Patterns are kept for every shape ever seen, without bound.
-        options.enable_mem_pattern = False
-        # Threads that spin between runs starve the event loop.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        if rewritten:
-            folder = str(path.absolute().parent)
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        try:
-            self.native = onnxruntime.InferenceSession(
-                rewritten or path, options, providers=["CPUExecutionProvider"], enable_fallback=0
-            )
-        except Exception as error:  # Its errors share no narrower base class.
-            raise SetupError(f"ONNX Runtime refused it: {plain_message(error)}") from None
+
+def open_on_cpu(model: bytes | Path, settings: Any) -> Any:
+    try:
+        return onnxruntime.InferenceSession(model, settings, providers=[CPU_PROVIDER], enable_fallback=0)
+    except Exception as error:  # Its errors share no narrower base class.
+        raise SetupError(f"ONNX Runtime refused it: {plain_message(error)}") from None
+
+
+class Session:
+    """Thread-safe."""
+
+    def __init__(self, native: Any, bf16_twins: Mapping[str, str]) -> None:
+        self.native = native
         self._bf16_twins = bf16_twins
 
     def run(self, inputs: Tensors, outputs: Sequence[str], run_options: Any = None) -> Tensors:

@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 
 from batchline_protos.datatypes import Array, Tensors
+from batchline_protos.errors import SetupError
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import Signature, TensorSpec
-from batchline_workers.onnx.session import Session
+from batchline_workers.onnx.session import Session, plain_message
 
 # Text and sequence models take the first; image models may need room for their strides.
 _SAMPLE_SIZES = (8, 64, 224)
@@ -18,7 +19,14 @@ _SAMPLE_SIZES = (8, 64, 224)
 _MAX_SECONDS = 10
 
 
-def working_sample(session: Session, signature: Signature) -> Tensors | None:
+def working_sample(session: Session, signature: Signature, given: Tensors | None) -> Tensors | None:
+    if given is not None:
+        try:
+            signature.check_inputs(given)
+            session.run(given, list(signature.outputs_by_name))
+        except Exception as error:
+            raise SetupError(f"it refuses the inputs in --sample: {plain_message(error)}") from None
+        return given
     samples = (sample_inputs(signature, size) for size in _SAMPLE_SIZES)
     return next(
         (sample for sample in samples if sample is not None and _runs(session, sample, signature)), None

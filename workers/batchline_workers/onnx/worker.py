@@ -1,102 +1,32 @@
-"""The worker for ONNX files, on ONNX Runtime's CPU provider."""
+"""The worker for ONNX files."""
 
-import re
-from collections.abc import Iterator
-from itertools import cycle
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
-import onnx
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-
-from batchline_protos.datatypes import Tensors
-from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError
-from batchline_protos.facts import ModelFacts
-from batchline_protos.messages import Batch, Result
-from batchline_workers.onnx import graph, trials
-from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
-from batchline_workers.onnx.hazards import Hazards
-from batchline_workers.onnx.session import Session, plain_message
-from batchline_workers.onnx.signature import read_signature
-from batchline_workers.worker import Worker, WorkerOptions
-
-# Each session holds its own copy of the weights. Sessions beyond the first must fit in this.
-_MAX_COPIED_WEIGHT_BYTES = 512 << 20
-_ABOUT_SHAPES = re.compile("shape|dimension|broadcast|rank", re.IGNORECASE)
+from batchline_workers.devices import providers
+from batchline_workers.onnx.accelerated.reference import Reference
+from batchline_workers.onnx.accelerated.worker import AcceleratedWorker
+from batchline_workers.onnx.cpu import CpuWorker
+from batchline_workers.placed import PlacedWorker
+from batchline_workers.worker import Worker
 
 
-class OnnxWorker(Worker):
+class OnnxWorker(PlacedWorker):
     suffixes = (".onnx",)
 
-    def __init__(self, path: Path, options: WorkerOptions) -> None:
-        super().__init__(path, options)
-        self._sessions: dict[int, Iterator[Session]] = {}
-        self._canary: Tensors | None = None
+    def candidates(self) -> tuple[Sequence[str], dict[str, str]]:
+        return providers.candidates(self.options.device)
 
-    def load(self) -> ModelFacts:
-        return self.load_graph(graph.read_model(self.path), from_file=True)
+    def on_cpu(self) -> Worker:
+        options = self.options
+        if options.device != "cpu" and not options.fallback:
+            options = replace(options, thread_counts=options.thread_counts[-1:], lanes=1)
+        return CpuWorker(self.path, options)
 
-    def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
-        details = graph.describe(model)
-        unzipped = graph.unzip_maps(model)
-        addition, twins = graph.fp32_twins(model)
-        # Protobuf reads two messages in a row as their union.
-        as_saved = from_file and not (unzipped or twins)
-        rewritten = None if as_saved else model.SerializeToString() + addition.SerializeToString()
+    def on_device(self, device: str) -> Worker:
+        return AcceleratedWorker(self.path, self.options, providers.find_provider(device), self._reference)
 
-        thread_counts = self.options.thread_counts
-        most_sessions = 1 + _MAX_COPIED_WEIGHT_BYTES // max(1, graph.weight_bytes(model))
-        # Callers of one session share its threads, so lanes that each have several need one each.
-        copies = min(self.options.lanes, most_sessions) if thread_counts[0] > 1 else 1
-        thread_counts = thread_counts[-most_sessions:]
-        for threads in thread_counts:
-            self._sessions[threads] = cycle(
-                [Session(self.path, rewritten, threads, twins) for _ in range(copies)]
-            )
-
-        session = next(self._sessions[thread_counts[-1]])
-        signature = read_signature(model, session.native, twins.values())
-        self._hazards = Hazards(model)
-        self._canary = trials.working_sample(session, signature)
-        verdict = batching_verdict(model, signature)
-        if self._canary and not verdict.independent:
-            signature = trials.without_needless_names(session, signature, self._canary)
-        return ModelFacts(
-            signature,
-            verdict,
-            platform="onnxruntime_onnx",
-            concurrency=None,
-            thread_counts=thread_counts,
-            cost_follows_shape=cost_follows_shape(model),
-            sample=self._canary,
-            details=details,
-        )
-
-    def run(self, batch: Batch) -> Result:
-        self._hazards.check(batch.inputs)
-        session = next(self._sessions[batch.threads])
-        try:
-            outputs = session.run(batch.inputs, batch.outputs)
-        except BatchlineError:
-            raise
-        except Exception as error:
-            if self._is_the_inputs_fault(error, session, batch):
-                raise InvalidInputError(f"the model refused the input: {plain_message(error)}") from None
-            raise ModelError(f"the model failed: {plain_message(error)}") from None
-        if self._canary is None:
-            self._canary = batch.inputs
-        return Result(outputs, "cpu")
-
-    def close(self) -> None:
-        self._sessions.clear()
-
-    def _is_the_inputs_fault(self, error: Exception, session: Session, batch: Batch) -> bool:
-        """The runtime seldom says. But if inputs that are known to run still do, the model is sound."""
-        if isinstance(error, InvalidArgument):
-            return True
-        if self._canary is None:
-            return bool(_ABOUT_SHAPES.search(plain_message(error)))
-        try:
-            session.run(self._canary, batch.outputs)
-        except Exception:
-            return False
-        return True
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.path, self.options, self.cpu())

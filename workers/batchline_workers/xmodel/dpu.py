@@ -9,12 +9,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from batchline_protos.datatypes import Tensors
-from batchline_protos.errors import ModelError, SetupError
+from batchline_protos.errors import ModelError, SetupError, UnfitError
 from batchline_protos.facts import ModelFacts
 from batchline_workers.worker import WorkerOptions
+from batchline_workers.xmodel.accounting import compiled_placement
 from batchline_workers.xmodel.graph import Graph, Op, Subgraph
 from batchline_workers.xmodel.lowering import is_built_in
 from batchline_workers.xmodel.staged import StagedWorker
@@ -33,6 +35,7 @@ class DpuWorker(StagedWorker):
         super().__init__(path, replace(options, lanes=lanes, thread_counts=options.thread_counts[:1]))
         self._dpu_stages: list[DpuStage] = []
         self._checks: list[str] = []
+        self._errors: list[float] = []
 
     def load(self) -> ModelFacts:
         facts = super().load()
@@ -40,11 +43,18 @@ class DpuWorker(StagedWorker):
         if verdict.independent:
             verdict = replace(verdict, fixed_rows=min(stage.batch for stage in self._dpu_stages))
         details = {"against cpu": "; ".join(self._checks)}
+        error = max(self._errors) if len(self._errors) == len(self._dpu_stages) else None
         return replace(
-            facts, verdict=verdict, concurrency=self.options.lanes, waits_on_device=True, details=details
+            facts,
+            verdict=verdict,
+            placement=msgspec.structs.replace(self._placement, error=error),
+            concurrency=self.options.lanes,
+            waits_on_device=True,
+            details=details,
         )
 
     def device_stages(self, graph: Graph) -> Sequence[Stage]:
+        self._placement = compiled_placement(graph)
         xir, vart = import_module("xir"), import_module("vart")
         # The runners point into this graph, and must not outlive it.
         self._xir_graph = xir.Graph.deserialize(str(self.options.frozen_file or self.path))
@@ -85,18 +95,20 @@ class DpuWorker(StagedWorker):
                 "the DPU's answers for %s can't be checked against the CPU's: %s", self.path.name, reason
             )
             return f"not compared, as {reason}"
-        worst = 0
+        worst, error = 0, 0.0
         for row in range(0, rows, step):
             own = slice(row, row + step)
             expected = exact.run({name: tensor[own] for name, tensor in inputs.items()}, threads=1)
             for name, tensor in expected.items():
                 steps = max(int(np.abs(answer[name][own] - tensor.astype(int)).max()) for answer in answers)
                 if steps > 1:
-                    raise SetupError(
+                    raise UnfitError(
                         f"the DPU's tensor {name!r} differs from the exact result by up to {steps} steps, "
                         f"in row {row + 1} of {rows}"
                     )
                 worst = max(worst, steps)
+                error = max(error, steps / max(1, int(np.abs(tensor.astype(int)).max())))
+        self._errors.append(error)
         return "within one step" if worst else "identical"
 
 

@@ -64,6 +64,10 @@ class Subgraph:
         return str(self.attributes.get("dpu_name", "an unnamed DPU"))
 
     @property
+    def described_target(self) -> str:
+        return f"{self.target} (fingerprint {self.fingerprint:#x})"
+
+    @property
     def fingerprint(self) -> int:
         return int(self.attributes.get("dpu_fingerprint", 0))
 

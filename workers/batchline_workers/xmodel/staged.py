@@ -24,8 +24,9 @@ _HUGE_ELEMENTS = 1 << 25
 class StagedWorker(Worker):
     device = "cpu"
 
-    def __init__(self, path: Path, options: WorkerOptions) -> None:
+    def __init__(self, path: Path, options: WorkerOptions, graph: Graph | None = None) -> None:
         super().__init__(path, options)
+        self._graph = graph
         self._stages: list[Stage] = []
 
     def device_stages(self, graph: Graph) -> Sequence[Stage]:
@@ -33,9 +34,7 @@ class StagedWorker(Worker):
         return ()
 
     def load(self) -> ModelFacts:
-        return self.load_graph(repaired(read_xmodel(self.options.frozen_file or self.path)))
-
-    def load_graph(self, graph: Graph) -> ModelFacts:
+        graph = self._graph or repaired(read_xmodel(self.options.frozen_file or self.path))
         free_batch = has_free_batch(graph)
         self._ports = Ports(graph, free_batch=free_batch)
         is_huge = (
@@ -61,7 +60,6 @@ class StagedWorker(Worker):
             self._ports.signature,
             _verdict(lowered, free_batch=free_batch, is_huge=is_huge),
             platform="vitis_xmodel",
-            device=self.device,
             concurrency=None,
             repeatable=True,
             thread_counts=self.options.thread_counts,

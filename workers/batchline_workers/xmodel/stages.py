@@ -1,13 +1,14 @@
 """Cuts a graph into stages that run one after another, and runs those that are lowered to ONNX."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import SetupError
 from batchline_protos.messages import Batch
-from batchline_workers.onnx.worker import OnnxWorker
+from batchline_workers.onnx.cpu import CpuWorker
 from batchline_workers.worker import WorkerOptions
 from batchline_workers.xmodel.graph import INPUT_TYPES, Graph, Op
 from batchline_workers.xmodel.lowering import lower
@@ -23,7 +24,7 @@ class Stage(Protocol):
 class OnnxStage:
     def __init__(self, graph: Graph, ops: Sequence[Op], path: Path, options: WorkerOptions) -> None:
         self.ops = ops
-        self._worker = OnnxWorker(path, options)
+        self._worker = CpuWorker(path, replace(options, sample=None))
         self.facts = self._worker.load_graph(lower(graph, ops), from_file=False)
 
     def run(self, values: Tensors, threads: int) -> Tensors:

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from batchline_protos.datatypes import Array
 from batchline_protos.errors import SetupError
-from batchline_workers.onnx.session import Session
+from batchline_workers.onnx.session import Session, open_on_cpu, session_settings
 from batchline_workers.xmodel.lowering import integer_path
 from batchline_workers.xmodel.lowering.activations import LINEAR, RELU
 from batchline_workers.xmodel.lowering.formats import HIGHEST, LOWEST, dpu_round
@@ -133,7 +133,10 @@ class _Trial:
 
     def passes(self) -> bool:
         try:
-            session = Session(Path(), self.writer.finish().SerializeToString(), threads=1, bf16_twins={})
+            session = Session(
+                open_on_cpu(self.writer.finish().SerializeToString(), session_settings(Path(), threads=1)),
+                bf16_twins={},
+            )
         except SetupError:  # This build of the runtime lacks the kernel.
             return False
         outputs = session.run(self._inputs, list(self._expected))

@@ -1,0 +1,1 @@
+"""The accelerators that a machine may have, and how ONNX Runtime reaches each."""

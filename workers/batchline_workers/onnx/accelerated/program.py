@@ -1,0 +1,34 @@
+"""A model as it is handed to a provider: read once, so that every later process runs the same one."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from batchline_workers.onnx import graph
+from batchline_workers.onnx.accounting import name_nodes
+
+
+@dataclass(frozen=True)
+class Program:
+    model: bytes
+    """Only its external weights are read from the file's folder."""
+    digest: str
+    """Covers those too."""
+    bf16_twins: Mapping[str, str]
+
+
+def program_of(model: onnx.ModelProto, folder: Path) -> Program:
+    """Changes the model, so that its outputs are the same as on the CPU."""
+    graph.unzip_maps(model)
+    addition, twins = graph.fp32_twins(model)
+    model.MergeFrom(addition)
+    name_nodes(model)
+    content = model.SerializeToString(deterministic=True)
+    digest = hashlib.sha256(content)
+    for name in graph.external_files(model):
+        with (folder / name).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return Program(content, digest.hexdigest(), twins)

@@ -1,0 +1,148 @@
+"""Opens a model on a device, from the cache where it can, and proves that the device really runs it."""
+
+import json
+import logging
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+from msgspec.structs import replace
+
+from batchline_protos.errors import SetupError, UnfitError
+from batchline_protos.placement import Placement
+from batchline_workers.devices.device import Device
+from batchline_workers.devices.providers import find_provider
+from batchline_workers.onnx import graph
+from batchline_workers.onnx.accelerated import cache
+from batchline_workers.onnx.accelerated.program import Program
+from batchline_workers.onnx.accelerated.trial import Trial
+from batchline_workers.onnx.accounting import Witness
+from batchline_workers.onnx.session import Session, plain_message, session_settings
+from batchline_workers.worker import WorkerOptions
+
+log = logging.getLogger("batchline")
+
+
+@dataclass(frozen=True)
+class Task:
+    provider: str
+    program: Program
+    trial: Trial
+    """Its shapes are the ones to fix, if the provider needs that."""
+    scratch: Path
+
+
+class Proof:
+    """Lives in the child process."""
+
+    def __init__(self, path: Path, options: WorkerOptions, task: Task) -> None:
+        program, trial = task.program, task.trial
+        self._path = path
+        self._options = options
+        self._program = program
+        self._scratch = task.scratch
+        self._trial = trial
+        self.device = Device(find_provider(task.provider), options.device, options.provider_options)
+        if options.bundled:
+            options.bundled.check(self.device.environment)
+        shapes = trial.shapes if self.device.provider.static_shapes else None
+        self._key = cache.cache_key(program.digest, self.device.environment, self.device.options, shapes)
+
+    def proven_session(self) -> tuple[Session, Placement]:
+        """Raises UnfitError if the device takes too little, or disagrees with the CPU."""
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
+            session, placement = self._reopen(Path(scratch)) or self._compile(Path(scratch))
+        device = self.device
+        return session, replace(
+            placement, device=device.provider.name, emulated=device.emulated, environment=device.environment
+        )
+
+    def checked_error(self, session: Session) -> float:
+        """Runs the trial. Raises SetupError if that fails, and UnfitError if its answer is wrong."""
+        try:
+            outputs = session.run(self._trial.inputs, list(self._trial.expected))
+        except Exception as error:
+            raise SetupError(f"a trial run failed: {plain_message(error)}") from None
+        errors = self._trial.errors(outputs)
+        for name, found in errors.items():
+            if found > (allowed := self._trial.allowed_error(name, self._options.tolerance)):
+                named = f"--device {self.device.provider.name}, or " if self._options.device == "auto" else ""
+                raise UnfitError(
+                    f"its output {name!r} differs from the CPU's by {found:.2g} of its largest value, and "
+                    f"{allowed:.2g} is allowed; use {named}--max-error if that is acceptable, or give real "
+                    "inputs with --sample"
+                )
+        return max(errors.values(), default=0)
+
+    def _reopen(self, scratch: Path) -> tuple[Session, Placement] | None:
+        if not self.device.provider.saves_compiled:
+            return None
+        bundled = self._options.bundled
+        for origin, folder in (("bundle", bundled and bundled.folder), ("cache", self._options.cache_dir)):
+            if not (folder and (entry := cache.fetch(folder, self._key))):
+                continue
+            record, compiled = entry
+            self._options.require_offload(record.placement)
+            try:
+                session, seconds = self._open(compiled, self._settings(scratch), {})
+                error = self.checked_error(session)
+                if _count(_kernels(session)) != record.kernels:
+                    raise SetupError("it no longer runs on the device as it did")
+            except SetupError as reason:
+                if origin == "bundle":
+                    raise
+                log.warning("what the cache holds is not used: %s", reason)
+                return None
+            return session, replace(record.placement, error=error, origin=origin, open_seconds=seconds)
+        return None
+
+    def _compile(self, scratch: Path) -> tuple[Session, Placement]:
+        model = onnx.ModelProto.FromString(self._program.model)
+        if self.device.provider.static_shapes:
+            graph.pin_shapes(model, self._trial.shapes)
+        settings, compiled = self._settings(scratch), scratch / "compiled.onnx"
+        if self.device.provider.saves_compiled and self._options.cache_dir:
+            settings.add_session_config_entry("ep.context_enable", "1")
+            settings.add_session_config_entry("ep.context_embed_mode", "1")
+            settings.add_session_config_entry("ep.context_file_path", str(compiled))
+        witness = Witness(self.device, scratch)
+        with witness.watching(settings) as provider_options:
+            session, seconds = self._open(model.SerializeToString(), settings, provider_options)
+        error = self.checked_error(session)
+        kernels = _kernels(session)
+        folder = self._path.absolute().parent
+        placement = witness.account(model, folder, self._trial.shapes, session.native, kernels)
+        self._options.require_offload(placement)
+        if self._options.cache_dir and compiled.exists():
+            cache.store(
+                self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled
+            )
+        return session, replace(placement, error=error, origin="compiled", open_seconds=seconds)
+
+    def _settings(self, scratch: Path) -> Any:
+        """The very session that will serve is profiled, for its first run alone."""
+        settings = session_settings(self._path, self._options.thread_counts[-1])
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(scratch / "profile")
+        return settings
+
+    def _open(
+        self, model: bytes, settings: Any, provider_options: Mapping[str, str]
+    ) -> tuple[Session, float]:
+        started = time.perf_counter()
+        native = self.device.open(model, settings, provider_options)
+        return Session(native, self._program.bf16_twins), time.perf_counter() - started
+
+
+def _kernels(session: Session) -> list[dict[str, Any]]:
+    events = json.loads(Path(session.native.end_profiling()).read_bytes())
+    return [event for event in events if event["cat"] == "Node" and "provider" in event["args"]]
+
+
+def _count(kernels: list[dict[str, Any]]) -> dict[str, int]:
+    return dict(Counter(kernel["args"]["provider"] for kernel in kernels))

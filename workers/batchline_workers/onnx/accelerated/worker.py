@@ -1,0 +1,76 @@
+"""An ONNX model on one provider, as the server's process sees it."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from batchline_protos.datatypes import Tensors
+from batchline_protos.errors import InvalidInputError
+from batchline_protos.facts import ModelFacts
+from batchline_protos.messages import Batch, Result
+from batchline_protos.placement import Placement
+from batchline_workers.devices.providers import Provider
+from batchline_workers.isolation import IsolatedWorker
+from batchline_workers.onnx.accelerated.hosted import HostedSession
+from batchline_workers.onnx.accelerated.ladder import Ladder
+from batchline_workers.onnx.accelerated.proof import Task
+from batchline_workers.onnx.accelerated.reference import Reference
+from batchline_workers.onnx.accelerated.rungs import Shapes
+from batchline_workers.worker import Worker, WorkerOptions
+
+
+class AcceleratedWorker(Worker):
+    def __init__(self, path: Path, options: WorkerOptions, provider: Provider, reference: Reference) -> None:
+        super().__init__(path, options)
+        self._provider = provider
+        self._reference = reference
+        # A child that is killed can't tidy up after itself.
+        self._scratch = Path(tempfile.mkdtemp(prefix="batchline-"))
+        self._inner = Worker(path, options)
+
+    def load(self) -> ModelFacts:
+        if self._provider.static_shapes:
+            self._inner = Ladder(self.path, self.options, self._reference, self._new_session)
+        else:
+            self._inner = self._new_session(_trial_shapes(self._reference))
+        facts = self._inner.load()
+        return replace(facts, placement=self.placement() or facts.placement, tolerance=self.options.tolerance)
+
+    def run(self, batch: Batch) -> Result:
+        self._check_indices(batch.inputs)
+        return self._inner.run(batch)
+
+    def compile(self) -> Iterator[tuple[int, int]]:
+        return self._inner.compile()
+
+    def placement(self) -> Placement | None:
+        return self._inner.placement()
+
+    def close(self) -> None:
+        self._inner.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _new_session(self, shapes: Shapes) -> Worker:
+        reference = self._reference
+        task = Task(self._provider.name, reference.program, reference.trial(shapes), self._scratch)
+        return IsolatedWorker(HostedSession, self.path, self.options, task, reference.facts)
+
+    def _check_indices(self, inputs: Tensors) -> None:
+        """The CPU refuses an index outside its table, where devices answer with something else. Those that
+        compile a graph don't count negative ones from the end."""
+        for name, size in self._reference.table_sizes.items():
+            indices, lowest = inputs.get(name), 0 if self._provider.static_shapes else -size
+            if indices is not None and indices.size and not lowest <= indices.min() <= indices.max() < size:
+                came = indices.min() if indices.min() < lowest else indices.max()
+                raise InvalidInputError(
+                    f"input {name!r}: expected indices from {lowest} to {size - 1}, got {came}"
+                )
+
+
+def _trial_shapes(reference: Reference) -> Shapes:
+    """Two rows show a device that mixes them."""
+    sample = reference.sample
+    has_free_rows = reference.is_rowwise(sample) and not reference.verdict.fixed_rows
+    return reference.shapes(sample, 2 if has_free_rows else None, None)
