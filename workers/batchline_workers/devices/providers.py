@@ -1,61 +1,92 @@
-"""What is particular to each execution provider. Nothing here loads a driver."""
+"""Which providers a value of `--device` stands for on this machine. Nothing here loads a driver."""
 
 import difflib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from functools import cache
 from importlib.util import find_spec
 
 import onnxruntime
 
-from batchline_protos.errors import SetupError
+from batchline_protos.errors import SetupError, shown
+from batchline_workers.devices import hardware
+from batchline_workers.devices.catalog import CPU, KINDS, PROVIDERS, SUFFIX, UNNAMED, Provider, short_name
+from batchline_workers.devices.families import Family
 
-
-@dataclass(frozen=True)
-class Provider:
-    name: str
-    """As `--device` and replies have it."""
-    runtime_name: str
-    kinds: tuple[str, ...] = ()
-    """What it drives: "npu", "gpu" or both."""
-    plugin: str = ""
-    """The module that ships it, where it is not built into ONNX Runtime."""
-    static_shapes: bool = False
-    saves_compiled: bool = False
-    """It can write what it compiled as a model of EPContext nodes."""
-    concurrency: int = 1
-    options: Mapping[str, str] = field(default_factory=dict)
-    emulator_options: Mapping[str, str] = field(default_factory=dict)
-
-
-PROVIDERS = (
-    Provider("cuda", "CUDAExecutionProvider", ("gpu",), concurrency=2, options={"use_tf32": "0"}),
-    Provider(
-        "qnn",
-        "QNNExecutionProvider",
-        ("npu",),
-        plugin="onnxruntime_qnn",
-        static_shapes=True,
-        saves_compiled=True,
-        options={"backend_type": "htp", "offload_graph_io_quantization": "0"},
-        emulator_options={"soc_model": "60", "htp_arch": "73"},
-    ),
-    Provider("webgpu", "WebGpuExecutionProvider", ("gpu",), plugin="onnxruntime_ep_webgpu"),
-)
+__all__ = ["Provider", "candidates", "find_provider", "has_plugin", "is_installed", "suggestion"]
 
 
 def find_provider(name: str) -> Provider:
-    """Raises SetupError for a name that no provider has."""
-    known = {provider.name: provider for provider in PROVIDERS}
-    if name in known:
-        return known[name]
-    nearest = difflib.get_close_matches(name, known, n=1)
-    raise SetupError(f"there is no device {name!r}; did you mean {nearest}?")
+    """Takes a short or a full name, in any case. Raises SetupError for one that no provider has."""
+    known, short = _known(), short_name(name)
+    if short in known:
+        return known[short]
+    if short == "dpu":
+        raise SetupError("a DPU runs only xmodel files; compile it to one, or use --device vitisai")
+    usual = ", ".join([*UNNAMED, CPU.name, *(provider.name for provider in PROVIDERS)])
+    fix = suggestion(short, [*known, *UNNAMED, "dpu"]) or f"use one of {usual}"
+    raise SetupError(f"there is no device {shown(name)}; {fix}")
 
 
 def candidates(requested: str) -> tuple[list[str], dict[str, str]]:
-    """The providers worth trying, best first, and the reasons against those that are installed but aren't."""
-    if requested not in ("auto", "npu", "gpu"):
+    """The providers worth trying, best first, and the reasons against others that one might expect."""
+    if requested not in UNNAMED:
         return [find_provider(requested).name], {}
-    built_in = onnxruntime.get_available_providers()
-    installed = [p for p in PROVIDERS if p.runtime_name in built_in or (p.plugin and find_spec(p.plugin))]
-    return [p.name for p in installed if p.name == "cuda"], {}
+    worth_trying, reasons = _survey(requested)
+    return list(worth_trying), dict(reasons)
+
+
+def has_plugin(provider: Provider) -> bool:
+    return bool(provider.plugin and find_spec(provider.plugin))
+
+
+def is_installed(provider: Provider) -> bool:
+    return has_plugin(provider) or provider.runtime_name in onnxruntime.get_available_providers()
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Empty if nothing is near."""
+    return "".join(f"did you mean {near}?" for near in difflib.get_close_matches(word, list(known), n=1))
+
+
+@cache
+def _known() -> dict[str, Provider]:
+    names = [*onnxruntime.get_all_providers(), *onnxruntime.get_available_providers()]
+    others = [Provider(short_name(name), name) for name in names if name.endswith(SUFFIX)]
+    return {provider.name: provider for provider in (*others, CPU, *PROVIDERS)}
+
+
+@cache
+def _survey(requested: str) -> tuple[list[str], dict[str, str]]:
+    worth_trying, reasons = [], {}
+    spoken_for: set[Family] = set()
+    for provider in PROVIDERS:
+        families = provider.families_for(requested)
+        if not families:
+            continue
+        if is_installed(provider):
+            if reason := _objection(provider, requested):
+                reasons[provider.name] = reason
+            else:
+                worth_trying.append(provider.name)
+        elif requested in KINDS:
+            present = [each for each in hardware.find_hardware(*families) if each.certain]
+            if present and present[0].family not in spoken_for:
+                reasons[provider.name] = (
+                    f"there is hardware ({present[0].identity}) but no provider; {provider.install}"
+                )
+        # Only the best provider for a family is worth recommending.
+        spoken_for.update(families)
+    return worth_trying, reasons
+
+
+def _objection(provider: Provider, requested: str) -> str:
+    families = provider.families_for(requested)
+    found = hardware.find_hardware(*families)
+    if hardware.SEES_ALL_HARDWARE and not found:
+        wanted = families[0].name if len(families) == 1 else " or ".join(provider.kinds).upper() + " for it"
+        return f"no {wanted} was found"
+    if found and found[0].obstacle:
+        return f"{found[0].identity} is there, but {found[0].obstacle}; {found[0].fix}"
+    if provider.only_by_name:
+        return f"{provider.only_by_name}, so only --device {provider.name} uses it"
+    return ""
