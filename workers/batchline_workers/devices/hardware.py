@@ -82,7 +82,7 @@ def _in_sysfs(family: Family) -> Iterator[Hardware]:
             obstacle = f"{bound} has it, not {family.drivers[0]}" if bound else "no driver is bound to it"
             yield Hardware(family, identity, "", obstacle, family.driver_fix)
         else:
-            firmware = _text(function / "fw_version")
+            firmware = text_of(function / "fw_version")
             driver = _versioned(bound) + (f", firmware {firmware}" if firmware else "")
             yield Hardware(family, identity, driver, *_access(family, nodes))
     if nodes and not functions:
@@ -99,7 +99,7 @@ def _belongs(function: Path, family: Family) -> bool:
         and _pci_id(function / "vendor") == family.vendor
         and (
             _pci_id(function / "device") in family.pci_ids
-            or _text(function / "class").startswith(family.pci_classes)
+            or text_of(function / "class").startswith(family.pci_classes)
             or _bound_driver(function) in family.drivers
         )
     )
@@ -129,18 +129,19 @@ def _bound_driver(device: Path) -> str:
 
 def _versioned(driver: str) -> str:
     """A module that came with the kernel may keep one version for years, so the kernel's is given too."""
-    banner = re.search(r"\d+(\.\d+)+", _text(ROOT / "proc/driver" / driver / "version"))
+    banner = re.search(r"\d+(\.\d+)+", text_of(ROOT / "proc/driver" / driver / "version"))
     if banner:
         return f"{driver} {banner[0]}"
-    own = _text(ROOT / "sys/module" / driver / "version")
+    own = text_of(ROOT / "sys/module" / driver / "version")
     return f"{driver} {own}".strip() + f" on Linux {platform.release()}"
 
 
 def _pci_id(path: Path) -> str:
-    return _text(path).removeprefix("0x")
+    return text_of(path).removeprefix("0x")
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
+    """Empty if it can't be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

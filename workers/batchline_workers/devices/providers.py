@@ -1,7 +1,7 @@
 """Which providers a value of `--device` stands for on this machine. Nothing here loads a driver."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
 
@@ -10,9 +10,17 @@ import onnxruntime
 from batchline_protos.errors import SetupError, shown
 from batchline_workers.devices import hardware
 from batchline_workers.devices.catalog import CPU, KINDS, PROVIDERS, SUFFIX, UNNAMED, Provider, short_name
-from batchline_workers.devices.families import Family
+from batchline_workers.devices.families import OTHER_GPU, Family
 
-__all__ = ["Provider", "candidates", "find_provider", "has_plugin", "is_installed", "suggestion"]
+__all__ = [
+    "Provider",
+    "candidates",
+    "find_provider",
+    "has_plugin",
+    "is_installed",
+    "suggestion",
+    "wanted_hardware",
+]
 
 
 def find_provider(name: str) -> Provider:
@@ -31,7 +39,7 @@ def candidates(requested: str) -> tuple[list[str], dict[str, str]]:
     """The providers worth trying, best first, and the reasons against others that one might expect."""
     if requested not in UNNAMED:
         return [find_provider(requested).name], {}
-    worth_trying, reasons = _survey(requested)
+    worth_trying, reasons = survey(requested)
     return list(worth_trying), dict(reasons)
 
 
@@ -48,6 +56,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return "".join(f"did you mean {near}?" for near in difflib.get_close_matches(word, list(known), n=1))
 
 
+def wanted_hardware(families: Sequence[Family]) -> str:
+    return "GPU" if OTHER_GPU in families else " or ".join(family.name for family in families)
+
+
 @cache
 def _known() -> dict[str, Provider]:
     names = [*onnxruntime.get_all_providers(), *onnxruntime.get_available_providers()]
@@ -56,7 +68,8 @@ def _known() -> dict[str, Provider]:
 
 
 @cache
-def _survey(requested: str) -> tuple[list[str], dict[str, str]]:
+def survey(requested: str) -> tuple[list[str], dict[str, str]]:
+    """For a value that names no provider. Kept for the life of the process."""
     worth_trying, reasons = [], {}
     spoken_for: set[Family] = set()
     for provider in PROVIDERS:
@@ -83,8 +96,7 @@ def _objection(provider: Provider, requested: str) -> str:
     families = provider.families_for(requested)
     found = hardware.find_hardware(*families)
     if hardware.SEES_ALL_HARDWARE and not found:
-        wanted = families[0].name if len(families) == 1 else " or ".join(provider.kinds).upper() + " for it"
-        return f"no {wanted} was found"
+        return f"no {wanted_hardware(families)} was found"
     if found and found[0].obstacle:
         return f"{found[0].identity} is there, but {found[0].obstacle}; {found[0].fix}"
     if provider.only_by_name:

@@ -1,0 +1,1 @@
+"""Finds out which devices work, and what is missing for those that don't."""
