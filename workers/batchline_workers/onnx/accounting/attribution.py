@@ -7,6 +7,8 @@ absorbed it, or else to a newly named node that could. Those on the CPU choose f
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import onnx
+
 from batchline_workers.onnx.accounting.arithmetic import is_heavy
 from batchline_workers.onnx.accounting.evidence import RuntimeNode
 from batchline_workers.onnx.accounting.operation import Operation
@@ -36,6 +38,8 @@ _FUSIONS = {
         ("MaxPool AveragePool", "", "Pad", ""),
         ("LayerNormalization SimplifiedLayerNormalization SkipLayerNormalization", "", _NORM, _NORM),
         ("Gelu BiasGelu FastGelu QuickGelu", "", _GELU, _GELU),
+        ("RMSNormalization", "", _NORM, _NORM),
+        ("HardSigmoid HardSwish", "", "Add Clip Div Mul HardSigmoid", "Add Clip Div Mul HardSigmoid"),
         ("Split", "", "", "Gather Slice"),
     )
     for op in ops.split()
@@ -121,5 +125,7 @@ def _may_hold(node: RuntimeNode, operation: Operation) -> bool:
         return operation.op == node.op and (node.output_shapes == shapes or not node.on_cpu)
     if fusion := _FUSIONS.get(node.op):
         return operation.op in {node.op, *fusion.core, *fusion.before, *fusion.after}
+    if onnx.defs.has(node.op) and not is_heavy(node.op):
+        return operation.op == node.op
     # On a device, this may be a whole compiled partition.
     return is_heavy(node.op) or not is_heavy(operation.op) or not node.on_cpu

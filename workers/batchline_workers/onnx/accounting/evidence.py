@@ -23,6 +23,7 @@ class RuntimeNode:
     provider: str
     output_shapes: tuple[Shape, ...] = ()
     """Empty unless the profile has them."""
+    output_types: tuple[str, ...] = ()
 
     @property
     def on_cpu(self) -> bool:
@@ -42,6 +43,7 @@ def profiled_nodes(kernels: Sequence[Mapping[str, Any]]) -> list[RuntimeNode]:
             args["op_name"],
             args["provider"],
             tuple(tuple(shape) for each in args.get("output_type_shape", ()) for shape in each.values()),
+            tuple(name for each in args.get("output_type_shape", ()) for name in each),
         )
         for kernel in kernels
         if (args := kernel["args"])["op_name"] not in _COPIES

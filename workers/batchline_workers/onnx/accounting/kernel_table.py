@@ -41,9 +41,11 @@ class KernelTable:
             taken = {name for each in current for name in each.type_constraints.get(parameter, ())}
             if taken and _type_name(value.element) not in taken:
                 names = [datatype_name(each) for each in _ELEMENTS if _type_name(each) in taken]
+                alike = [name for name in names if ("int" in name) == ("int" in value.datatype)]
+                nearest_type = next((name for name in alike if name.endswith("32")), None)
                 return Reason(
                     f"{value.datatype}; this device takes {node.op} in {', '.join(names)}",
-                    fix=f"compute {{}} in {names[0]}" if names else REPLACE,
+                    fix=f"compute {{}} in {nearest_type}" if nearest_type else REPLACE,
                 )
         return Reason(
             f"this device has a kernel for {node.op}, but the runtime chose the CPU, as it does for small "

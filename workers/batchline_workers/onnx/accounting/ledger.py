@@ -69,13 +69,14 @@ def _advice(entries: Sequence[Entry], total: float) -> str:
     groups: dict[tuple[str, str], dict[Entry, Entry]] = defaultdict(dict)
     for entry, reason in reasons.values():
         culprit, its_reason = reasons.get(reason.culprit, (entry, reason))
-        groups[culprit.op, its_reason.fix][entry] = culprit
+        # One change of datatype or rank mends operators of every kind.
+        groups[culprit.op if its_reason.fix == REPLACE else "", its_reason.fix][entry] = culprit
     if not groups:
         return ""
     gains = {key: sum(entry.arithmetic for entry in group) for key, group in groups.items()}
-    op, fix = best = max(gains, key=gains.__getitem__)
+    _, fix = best = max(gains, key=gains.__getitem__)
     first, *others = sorted(set(groups[best].values()), key=lambda entry: entry.position)
-    nodes = f"{op} {first.name!r}" + (f" and {len(others)} more like it" if others else "")
+    nodes = f"{first.op} {first.name!r}" + (f" and {len(others)} more like it" if others else "")
     share = gains[best] / total
     amount = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
     now, then = _partitions(entries), _partitions(entries, groups[best])

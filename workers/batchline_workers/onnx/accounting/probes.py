@@ -10,6 +10,7 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from batchline_workers.devices.device import Device
+from batchline_workers.onnx.accounting.arithmetic import arithmetic
 from batchline_workers.onnx.accounting.evidence import RECORD_ASSIGNMENT, assigned_nodes
 from batchline_workers.onnx.accounting.ledger import Reason
 from batchline_workers.onnx.accounting.operation import Operation, Value, datatype_name
@@ -17,9 +18,12 @@ from batchline_workers.onnx.session import session_settings
 
 _MAX_PROBES = 24
 _MAX_SECONDS = 2.0
-_MAX_ELEMENTS = 1 << 20
+_MAX_ARITHMETIC = 1 << 26
 _RANK_THAT_ALL_TAKE = 4
-_USUAL = (TensorProto.FLOAT, TensorProto.INT32)
+_SUBSTITUTES: Mapping[int, tuple[int, ...]] = {
+    TensorProto.FLOAT: (),
+    TensorProto.INT64: (TensorProto.INT32, TensorProto.FLOAT),
+}
 
 
 class Probes:
@@ -52,11 +56,12 @@ class Probes:
         return self._takes(_alone(add, {}))
 
     def _by_datatype(self, node: Operation) -> Reason | None:
-        values = (*node.operands, *node.outputs)
-        if node.bodies or not all(value.element and value.size <= _MAX_ELEMENTS for value in values):
+        if node.bodies or not all(value.element for value in (*node.operands, *node.outputs)):
             return None
-        for element in dict.fromkeys(value.element for value in node.operands if not value.static):
-            for other in _USUAL if element != TensorProto.FLOAT else ():
+        if arithmetic(node) > _MAX_ARITHMETIC:
+            return None
+        for element in dict.fromkeys(value.element for value in node.operands):
+            for other in _SUBSTITUTES.get(element, (TensorProto.FLOAT,)):
                 if self._takes(_alone(node, {element: other})) and self._takes(_alone(node, {})) is False:
                     return Reason(
                         f"{datatype_name(element)}; this device takes {node.op} in {datatype_name(other)}",

@@ -1,6 +1,6 @@
 """Says why a node is on the CPU, from the best source that there is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from batchline_workers.devices.device import Device
@@ -78,7 +78,7 @@ class Reasons:
     def _quantized_for(self, node: Operation) -> Operation | None:
         if node.op not in _QUANTIZERS:
             return None
-        beside: Sequence[Operation] = node.producers if node.op == "QuantizeLinear" else node.consumers
+        beside = node.producers if node.op == "QuantizeLinear" else [*node.consumers, *node.producers]
         return next((each for each in beside if each in self._on_cpu and each.op not in _QUANTIZERS), None)
 
 

@@ -42,7 +42,7 @@ class Report:
 
 class _QnnTrace(Report):
     may_probe = True
-    _VAGUE = re.compile(r"Failed to add node|Cannot get shape|^\W*$")
+    _VAGUE = re.compile(r"Failed to (add|create)|Cannot get shape|^\W*$")
     _RESTATEMENT = re.compile(r"\w+ node `.*` will not be assigned to QNN EP\.", re.DOTALL)
 
     @contextmanager

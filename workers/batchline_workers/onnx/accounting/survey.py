@@ -17,6 +17,7 @@ from batchline_workers.onnx.analysis.tensors import Tensor, is_small, stored
 
 _Scope = ChainMap[str, Value]
 
+_ELEMENTS = dict(onnx.TensorProto.DataType.items())
 _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress", "NonMaxSuppression"}
 _FIRST_SIZING_INPUT = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
     ("Reshape", "Expand", "Tile", "Slice", "TopK", "Resize"), 1
@@ -41,7 +42,7 @@ class _Surveyor:
         self.operations: list[Operation] = []
         self._opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
         self._inferred = _inferred_types(model, input_shapes)
-        self._profiled = {(kernel.name, kernel.op): kernel.output_shapes for kernel in kernels}
+        self._profiled = {(kernel.name, kernel.op): kernel for kernel in kernels}
         self._tensors: dict[Value, Tensor] = {}
 
     def visit(
@@ -82,7 +83,9 @@ class _Surveyor:
             operation.bodies.append([])
             results = self.visit(body, scope, _body_shapes(operation, body), operation)
         ruled, sized_by = self._by_rule(operation), _sized_by(operation)
-        profiled = self._profiled.get((proto.name, proto.op_type), ())
+        kernel = self._profiled.get((proto.name, proto.op_type))
+        profiled = dict(enumerate(kernel.output_shapes if kernel else ()))
+        types = dict(enumerate(kernel.output_types if kernel else ()))
         for index, name in enumerate(filter(None, proto.output)):
             tensor = ruled.get(name)
             like = results[index] if index < len(results) and operation.op == "If" else None
@@ -91,14 +94,13 @@ class _Surveyor:
             )
             shapes = (
                 _concrete(tensor.shape) if tensor else None,
-                profiled[index] if index < len(profiled) else None,
+                profiled.get(index),
                 self._inferred_shape(name),
                 like.shape if like else (),
             )
             shape = next(shape for shape in shapes if shape is not None)
-            scope[name] = value = Value(
-                name, shape, self._element(name), operation.static, operation, sized_by
-            )
+            element = self._element(name) or _ELEMENTS.get(types.get(index, "").upper(), 0)
+            scope[name] = value = Value(name, shape, element, operation.static, operation, sized_by)
             operation.outputs.append(value)
             if tensor and tensor.shape == shape:
                 self._tensors[value] = Tensor(shape, value=tensor.constant)
