@@ -53,6 +53,8 @@ class Description:
 
     signature: Signature
     details: Mapping[str, str]
+    placement: Placement | None = None
+    """Where the file's own compiler put its nodes."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from batchline_protos.facts import Description, ModelFacts
 from batchline_workers.placed import PlacedWorker
 from batchline_workers.worker import Worker, WorkerOptions
+from batchline_workers.xmodel.accounting import compiled_placement
 from batchline_workers.xmodel.isolated import IsolatedDpu, obstacle
 from batchline_workers.xmodel.lowering import has_free_batch, refuse_ryzen_ai, repaired
 from batchline_workers.xmodel.ports import Ports
@@ -37,7 +38,8 @@ class XmodelWorker(PlacedWorker):
             },
             "operators": ", ".join(f"{name} x{count}" for name, count in operators.most_common()),
         }
-        return Description(Ports(graph, free_batch=has_free_batch(graph)).signature, details)
+        planned = compiled_placement(graph) if graph.dpu_subgraphs else None
+        return Description(Ports(graph, free_batch=has_free_batch(graph)).signature, details, planned)
 
     def load(self) -> ModelFacts:
         self._read(self.path)
