@@ -51,8 +51,9 @@ class Provider:
     """A user's option, and the default that can't stand beside it."""
     known_options: frozenset[str] = frozenset()
     """Given where it ignores any other in silence."""
-    cache_option: str = ""
-    """Names the folder of a cache that it keeps unasked, and would reuse under another driver."""
+    cache_options: tuple[str, ...] = ()
+    """The spellings, newest first, of the option that names the folder of a cache which it keeps unasked, and
+    would reuse under another driver."""
     kind_option: str = ""
     """Chooses among CPU, GPU and NPU, where it is built in and so lists no devices."""
     has_emulator: bool = False
@@ -158,7 +159,7 @@ PROVIDERS = (
         packages=("onnxruntime-vitisai", "voe"),
         static_shapes=True,
         saves_compiled=True,
-        cache_option="cache_dir",
+        cache_options=("cache_dir", "cacheDir"),
     ),
     Provider(
         "qnn",

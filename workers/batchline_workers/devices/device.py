@@ -1,12 +1,14 @@
 """One provider's device, ready for sessions. This loads drivers, so it is used only in a child process."""
 
+import atexit
 import logging
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -60,8 +62,9 @@ class Device:
         """An InferenceSession that has the provider, and never moves to the CPU by itself. `settings` are its
         SessionOptions, and serve only once. Raises SetupError."""
         options = {**self.options, **(extra_options or {})}
-        if self.provider.cache_option and self.provider.cache_option not in options:
-            options[self.provider.cache_option] = tempfile.mkdtemp(dir=self._scratch.name)
+        if self.provider.cache_options and options.keys().isdisjoint(self.provider.cache_options):
+            options[self.provider.cache_options[0]] = folder = tempfile.mkdtemp(prefix="batchline-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
         try:
             session = self._new_session(model, settings, options)
         except Exception as error:  # Its errors share no narrower base class.
@@ -72,10 +75,6 @@ class Device:
             said = _errors_logged(lambda: self._new_session(smallest, onnxruntime.SessionOptions(), options))
             raise self._failure("did not start", said or "ONNX Runtime left it out, and gave no reason")
         return session
-
-    @cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="batchline-", ignore_cleanup_errors=True)
 
     def _new_session(self, model: bytes | Path, settings: Any, options: dict[str, str]) -> Any:
         for name, value in self.provider.settings.items():
@@ -126,7 +125,7 @@ class Device:
             )
         # Hardware that is there may be offered later, as after a reset.
         error = SetupError if self._hardware else UnfitError
-        wanted = " or ".join(kinds[:-1]).upper()
+        wanted = " or ".join(map(str.upper, kinds[:-1]))
         raise error(f"{provider.runtime_name} finds no {wanted} that it can use; {_SEE_DOCTOR}")
 
     def _listed_kind(self) -> str:

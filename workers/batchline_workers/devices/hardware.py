@@ -16,6 +16,7 @@ ROOT = Path("/")
 SEES_ALL_HARDWARE = sys.platform == "linux"
 """Elsewhere, finding nothing proves nothing."""
 
+_SHARED_NODES = ("renderD", "accel", "dxg")
 _LIBRARY_FOLDERS = (
     "usr/lib",
     "usr/lib64",
@@ -74,10 +75,12 @@ def _in_sysfs(family: Family) -> Iterator[Hardware]:
         if _node_driver(node) in ("", *family.drivers)
     ]
     functions = [each for each in sorted(ROOT.glob("sys/bus/pci/devices/*")) if _belongs(each, family)]
+    # These exist only while this family's driver does, whatever a sandbox leaves out of sysfs.
+    own_nodes = [node for node in nodes if _node_driver(node) or not node.name.startswith(_SHARED_NODES)]
     for function in functions:
         vendor, device, revision = (_pci_id(function / part) for part in ("vendor", "device", "revision"))
         identity = f"{family.name}, PCI {vendor}:{device} rev {revision or '00'}"
-        bound = _bound_driver(function)
+        bound = _bound_driver(function) or (family.drivers[0] if own_nodes else "")
         if bound not in family.drivers:
             obstacle = f"{bound} has it, not {family.drivers[0]}" if bound else "no driver is bound to it"
             yield Hardware(family, identity, "", obstacle, family.driver_fix)
@@ -86,9 +89,9 @@ def _in_sysfs(family: Family) -> Iterator[Hardware]:
             driver = _versioned(bound) + (f", firmware {firmware}" if firmware else "")
             yield Hardware(family, identity, driver, *_access(family, nodes))
     if nodes and not functions:
-        bound = _node_driver(nodes[0])
-        certain = bool(bound) or not nodes[0].name.startswith(("renderD", "accel", "dxg"))
-        identity = f"{'perhaps ' * (not certain)}{family.name}, /{nodes[0].relative_to(ROOT)}"
+        node, certain = (own_nodes or nodes)[0], bool(own_nodes)
+        bound = _node_driver(node)
+        identity = f"{'perhaps ' * (not certain)}{family.name}, /{node.relative_to(ROOT)}"
         driver = _versioned(bound or family.drivers[0]) if certain else f"Linux {platform.release()}"
         yield Hardware(family, identity, driver, *_access(family, nodes), certain=certain)
 

@@ -24,7 +24,7 @@ from batchline_workers.worker import Worker, WorkerOptions
 
 _TIMED_SECONDS = 0.2
 _EMULATOR_SHAPE = (128, 128, 2)
-_SHAPES = {"gpu": (1024, 1024, 16), "npu": (1024, 1024, 4)}
+_SHAPES = {"gpu": (1024, 1024, 16), "npu": (2048, 1024, 2)}
 _CPU_SHAPE = (512, 1024, 2)
 
 
