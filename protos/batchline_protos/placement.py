@@ -76,3 +76,7 @@ class Placement(Struct, frozen=True):
             return "cpu"
         error = "not compared with the CPU" if self.error is None else f"error {self.error:.2g}"
         return f"{self.device} ({'emulated, ' * self.emulated}{self.offload:.1%} of the arithmetic, {error})"
+
+
+def described_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(dict.fromkeys(str(list(shape)) for shape in shapes.values()))

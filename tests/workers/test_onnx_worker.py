@@ -82,7 +82,8 @@ def test_external_weights(tmp_path, rewritten):
         batchline.load(tmp_path / "m.onnx")
 
 
-def test_external_weights_in_a_hub_cache(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "qnn"])
+def test_external_weights_in_a_hub_cache(tmp_path, device):
     """There, a snapshot's files are links to blobs that are named by their hash."""
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
     snapshot.mkdir(parents=True)
@@ -92,7 +93,7 @@ def test_external_weights_in_a_hub_cache(tmp_path):
     )
     for name, digest in (("m.onnx", "aaaa"), ("m.data", "bbbb")):
         (snapshot / name).symlink_to((blobs / name).rename(blobs / digest))
-    with batchline.load(snapshot / "m.onnx") as model:
+    with batchline.load(snapshot / "m.onnx", device=device) as model:
         assert (model.name, model.infer({"x": [[2] * 64]})["y"].sum()) == ("m", 128)
 
 

@@ -91,7 +91,7 @@ class PlacedWorker(Worker, ABC):
             why
             or f"no {requested.upper()} was found that can run it; `batchline doctor` shows what is missing"
         )
-        if not self.options.fallback:
+        if requested != "auto" and not self.options.fallback:
             raise SetupError(why)
         try:
             cpu = self.cpu()
@@ -100,7 +100,7 @@ class PlacedWorker(Worker, ABC):
                 raise
             raise SetupError(f"{why}; on the CPU, {reason}") from None
         may_recover = [name for name, reason in failures.items() if not isinstance(reason, UnfitError)]
-        if requested == "auto" and not may_recover:
+        if requested == "auto" and not (may_recover and self.options.fallback):
             self._pass_over(failures)
             return cpu
         name = next(iter([*may_recover, *failures, requested]))

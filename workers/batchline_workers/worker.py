@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from batchline_protos.datatypes import Tensors, as_tensor
+from batchline_protos.datatypes import Shape, Tensors, as_tensor
 from batchline_protos.errors import InvalidInputError, ModelError, UnfitError
 from batchline_protos.facts import Description, ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
 from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature, TensorSpec
+
+AUTO_TOLERANCE = 1e-4
+NAMED_TOLERANCE = 2e-2
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Bundled:
     folder: Path
     """Has the form of a cache."""
     environment: Mapping[str, str]
+    shapes: Sequence[Mapping[str, Shape]]
 
     def check(self, environment: Mapping[str, str]) -> None:
         for part, then in self.environment.items():
@@ -63,7 +67,7 @@ class WorkerOptions:
         """How far a device may be from the CPU. One that the user named may compute in half precision."""
         if self.max_error is not None:
             return self.max_error
-        return 1e-4 if self.device == "auto" else 2e-2
+        return AUTO_TOLERANCE if self.device == "auto" else NAMED_TOLERANCE
 
     def require_offload(self, placement: Placement) -> None:
         if placement.offload < self.min_offload:
@@ -123,6 +127,10 @@ class Worker:
             )
         except InvalidInputError as error:
             raise ModelError(f"the model returned an output that is not a tensor: {error}") from None
+
+    def companions(self) -> Sequence[str]:
+        """The other files that the model needs, relative to its folder. A bundle takes them along."""
+        return ()
 
     def compile(self) -> Iterator[tuple[int, int]]:
         """Puts all that a bundle should hold into `options.cache_dir`, yielding the steps done and in all."""

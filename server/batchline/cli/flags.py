@@ -14,7 +14,7 @@ from batchline.options import LogOptions, checked
 from batchline.telemetry.logs import configure_logging
 from batchline_protos.errors import SetupError
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or a model folder.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, folder or bundle.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Overrides = dict[str, object]

@@ -34,29 +34,29 @@ class LoadedModel:
         return msgspec.structs.replace(placement, requested=self.source.options.device.lower())
 
 
-def load_model(source: ModelSource, cores: int) -> LoadedModel:
-    """Raises SetupError, whatever went wrong."""
-    with _blaming(source), ExitStack() as on_failure:
+def load_model(source: ModelSource, cores: int, *, probe: bool = True) -> LoadedModel:
+    """Raises SetupError, whatever went wrong. Without the probe, the model must not be given batches."""
+    with blaming(source), ExitStack() as on_failure:
         worker = source.worker(source.path, _worker_options(source, cores))
         on_failure.callback(worker.close)
-        facts = _settled(worker, worker.load(), source.options.assume_independent_rows)
+        facts = _settled(worker, worker.load(), source.options.assume_independent_rows, probe=probe)
         on_failure.pop_all()
     return LoadedModel(source, worker, facts)
 
 
 def describe_model(source: ModelSource) -> Description | None:
-    with _blaming(source):
+    with blaming(source):
         return source.worker(source.path, WorkerOptions()).describe()
 
 
 @contextmanager
-def _blaming(source: ModelSource) -> Iterator[None]:
+def blaming(source: ModelSource, goal: str = "served") -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
         log.debug("loading %s failed", source.path, exc_info=True)
         cause = error if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
-        raise SetupError(f"{source.path} can't be served: {cause}") from None
+        raise SetupError(f"{source.shown_path} can't be {goal}: {cause}") from None
 
 
 def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
@@ -86,7 +86,7 @@ def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
         cache_dir=Path(options.cache_dir).absolute()
         if options.cache_dir
         else user_cache_path("batchline", appauthor=False),
-        bundled=source.bundled,
+        bundled=source.bundle.compiled if source.bundle else None,
         operators=options.operators,
         load_timeout_seconds=options.load_timeout_seconds,
         run_timeout_seconds=options.run_timeout_seconds,
@@ -110,12 +110,12 @@ def _probed(worker: Worker, facts: ModelFacts) -> Verdict:
     return verdict
 
 
-def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool) -> ModelFacts:
+def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool, *, probe: bool) -> ModelFacts:
     if not isinstance(facts, ModelFacts):
         raise SetupError(f"{type(worker).__name__}.load must return its facts, as in `return super().load()`")
     if not facts.signature.outputs:
         raise SetupError("it declares no outputs")
-    verdict = _probed(worker, facts)
+    verdict = _probed(worker, facts) if probe else facts.verdict
     if not verdict.independent and assume_independent_rows:
         verdict = Verdict(True, f"assume_independent_rows is set, although {verdict.reason}")
     if not verdict.independent:

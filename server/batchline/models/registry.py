@@ -30,8 +30,8 @@ class Registry:
         for source in sources:
             if (first := self._pending.setdefault(source.name, source)) is not source:
                 raise SetupError(
-                    f"{first.path} and {source.path} would both be named {source.name!r}; rename one, "
-                    "or put each in a folder of its own and serve the folders"
+                    f"{first.shown_path} and {source.shown_path} would both be named {source.name!r}; "
+                    "rename one, or put each in a folder of its own and serve the folders"
                 )
 
     @property

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from batchline.models.bundle import SUFFIX, Bundle, is_bundle
 from batchline.options import ModelOptions, checked
 from batchline.plugins import WORKERS, Plugins, find_plugins
 from batchline_protos.errors import SetupError
-from batchline_workers.worker import Bundled, Worker
+from batchline_workers.worker import Worker
 
 log = logging.getLogger("batchline")
 
@@ -25,11 +27,15 @@ class ModelSource:
     path: Path
     worker: type[Worker]
     options: ModelOptions
-    bundled: Bundled | None = None
+    bundle: Bundle | None = None
+
+    @property
+    def shown_path(self) -> Path:
+        return self.bundle.path if self.bundle else self.path
 
 
 def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
-    """`path` is a model file or a model folder. `overrides` beat the folder's `model.toml`."""
+    """`path` is a model file, a bundle or a model folder. `overrides` beat the folder's `model.toml`."""
     if not path.exists():
         raise SetupError(f"{path}: no such file or folder")
     in_folder = path.is_dir()
@@ -40,10 +46,30 @@ def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
     name = options.name or (absolute.name if in_folder else absolute.stem)
     workers = _candidate_workers(options.worker)
     file = _model_file(path, options, workers) if in_folder else path
+    if is_bundle(file):
+        given = {key: value for key, value in saved.items() if key != "file"} | dict(overrides)
+        return _from_bundle(Bundle(file), name, given)
     worker = workers[0] if options.worker else _worker_for(file, workers)
     if worker is None:
         raise SetupError(f"{file}: no worker serves this kind of file; they serve {_suffixes(workers)}")
     return ModelSource(name, file, worker, options)
+
+
+def worker_name(worker: type[Worker]) -> str:
+    return next(name for name, each in _installed_workers().loaded.items() if each is worker)
+
+
+def _from_bundle(bundle: Bundle, name: str, overrides: Mapping[str, object]) -> ModelSource:
+    saved = _anchored(bundle.options, bundle.folder)
+    options = checked(ModelOptions, saved | bundle.allowed(overrides), str(bundle.path))
+    (worker,) = _candidate_workers(options.worker)
+    return ModelSource(
+        options.name or name, _model_file(bundle.folder, options, [worker]), worker, options, bundle
+    )
+
+
+def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, object]:
+    return settings | {key: str(folder / settings[key]) for key in _PATHS if key in settings}
 
 
 def _read_settings(folder: Path) -> dict[str, object]:
@@ -54,7 +80,7 @@ def _read_settings(folder: Path) -> dict[str, object]:
             except ValueError as error:
                 raise SetupError(f"{file} is not valid TOML in UTF-8: {error}") from None
             checked(ModelOptions, settings, str(file))
-            return settings | {key: str(folder / settings[key]) for key in _PATHS if key in settings}
+            return _anchored(settings, folder)
     return {}
 
 
@@ -68,7 +94,7 @@ def _model_file(folder: Path, options: ModelOptions, workers: list[type[Worker]]
     files = [
         file
         for file in sorted(folder.iterdir())
-        if _worker_for(file, workers) and not file.name.startswith(".")
+        if (_worker_for(file, workers) or file.suffix.lower() == SUFFIX) and not file.name.startswith(".")
     ]
     files = [file for file in files if file.stem.lower() == "model"] or files
     if not files:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import sys
 from datetime import UTC, datetime
 
 from batchline.options import LogOptions
@@ -11,7 +12,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def configure_logging(options: LogOptions) -> None:
-    handler = logging.StreamHandler()
+    handler = _StderrHandler()
     handler.setFormatter(_JsonFormatter() if options.log_format == "json" else _TextFormatter())
     level = logging.getLevelNamesMapping()[options.log_level.upper()]
     # Libraries have their say only when something is wrong.
@@ -23,6 +24,16 @@ def configure_logging(options: LogOptions) -> None:
 def one_line(text: str) -> str:
     """Names from a caller or a file can't start a line of their own, or steer the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+class _StderrHandler(logging.Handler):
+    """Looks stderr up each time, as a progress bar replaces it to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(f"{self.format(record)}\n")
+        except Exception:
+            self.handleError(record)
 
 
 class _TextFormatter(logging.Formatter):

@@ -39,6 +39,7 @@ class CpuWorker(Worker):
         addition, twins = graph.fp32_twins(model)
         # Protobuf reads two messages in a row as their union.
         as_saved = from_file and not (unzipped or twins)
+        real_path = graph.follow_links(model, self.path) if from_file and not as_saved else None
         rewritten = None if as_saved else model.SerializeToString() + addition.SerializeToString()
 
         thread_counts = self.options.thread_counts
@@ -49,7 +50,7 @@ class CpuWorker(Worker):
         for threads in thread_counts:
             self._sessions[threads] = cycle(
                 [
-                    Session(open_on_cpu(rewritten or self.path, session_settings(self.path, threads)), twins)
+                    Session(open_on_cpu(rewritten or self.path, session_settings(real_path, threads)), twins)
                     for _ in range(copies)
                 ]
             )

@@ -70,8 +70,24 @@ def pin_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     """Where its external weights are, relative to its own folder."""
+    return sorted({entry.value for entry in _locations(model)})
+
+
+def follow_links(model: onnx.ModelProto, path: Path) -> Path:
+    """In a hub's cache, a model and its weights are links into one other folder. ONNX Runtime follows those
+    only for a model that it reads itself. Points the weights there, and returns the model's path there."""
+    real = path.resolve()
+    targets = {name: (path.parent / name).resolve() for name in external_files(model)}
+    if not (path.is_symlink() and all(target.parent == real.parent for target in targets.values())):
+        return path
+    for entry in _locations(model):
+        entry.value = targets[entry.value].name
+    return real
+
+
+def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
     tensors = filter(external_data_helper.uses_external_data, _tensors(model))
-    return sorted({external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors})
+    return [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:

@@ -22,8 +22,8 @@ _NOISE = re.compile(
 )
 
 
-def session_settings(path: Path, threads: int) -> Any:
-    """ONNX Runtime's SessionOptions. A model given as bytes has its external weights beside `path`."""
+def session_settings(path: Path | None, threads: int) -> Any:
+    """ONNX Runtime's SessionOptions. Only a model given as bytes needs `path`, to find its weights."""
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     # Every error is also raised, and a caller's mistake is not the operator's to read.
@@ -32,8 +32,9 @@ def session_settings(path: Path, threads: int) -> Any:
     settings.enable_mem_pattern = False
     # Threads that spin between runs starve the event loop.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
-    folder = str(path.absolute().parent)
-    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    if path:
+        folder = str(path.absolute().parent)
+        settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return settings
 
 

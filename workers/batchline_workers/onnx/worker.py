@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from batchline_workers.devices import providers
+from batchline_workers.onnx import graph
 from batchline_workers.onnx.accelerated.reference import Reference
 from batchline_workers.onnx.accelerated.worker import AcceleratedWorker
 from batchline_workers.onnx.cpu import CpuWorker
@@ -26,6 +27,9 @@ class OnnxWorker(PlacedWorker):
 
     def on_device(self, device: str) -> Worker:
         return AcceleratedWorker(self.path, self.options, providers.find_provider(device), self._reference)
+
+    def companions(self) -> Sequence[str]:
+        return graph.external_files(graph.read_model(self.path))
 
     @cached_property
     def _reference(self) -> Reference:

@@ -64,6 +64,13 @@ class XmodelWorker(PlacedWorker):
     def on_device(self, device: str) -> Worker:
         return IsolatedDpu(self.path, self.options, self._graph)
 
+    def companions(self) -> Sequence[str]:
+        """An operator's file may import those beside it."""
+        folders = {Path(each.strip().rpartition(":")[0]).parent for each in self.options.operators.values()}
+        return [
+            str(folder / file.name) for folder in folders for file in (self.path.parent / folder).glob("*.py")
+        ]
+
     def close(self) -> None:
         with self._held:
             super().close()

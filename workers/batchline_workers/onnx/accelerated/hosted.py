@@ -23,7 +23,7 @@ class HostedSession(Worker):
         self._on_cpu = on_cpu
 
     def load(self) -> ModelFacts:
-        self._proof = Proof(self.path, self.options, self._task)
+        self._proof = Proof(self.options, self._task)
         self._session, placement = self._proof.proven_session()
         most = self._proof.device.provider.concurrency
         return replace(

@@ -14,10 +14,10 @@ from batchline_protos.errors import InvalidInputError, ModelError, SetupError, U
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_protos.padding import all_finite, filled, hides_padding, lengthened, shortened
-from batchline_protos.placement import Placement
+from batchline_protos.placement import Placement, described_shapes
 from batchline_workers.fallback import NotCompiledError
 from batchline_workers.onnx.accelerated.reference import Reference
-from batchline_workers.onnx.accelerated.rungs import Rungs, Shapes, described
+from batchline_workers.onnx.accelerated.rungs import Rungs, Shapes
 from batchline_workers.worker import Worker, WorkerOptions
 
 _ROWS = (1, 4, 16)
@@ -50,7 +50,6 @@ class Ladder(Worker):
         if reference.is_rowwise(sample) and reference.length(sample):
             longest = reference.longest(_STANDING_LENGTHS[-1])
             self._standing = sorted({min(length, longest) for length in _STANDING_LENGTHS})
-        self._ahead = self._shapes_ahead(self._rows)
         first, *others = self._shapes_ahead(self._rows[:1])
         self._facts = self._rungs.start(first)
         for shapes in others:
@@ -61,7 +60,7 @@ class Ladder(Worker):
         return replace(self._facts, sample=sample, concurrency=max(2, self._facts.concurrency or 2))
 
     def compile(self) -> Iterator[tuple[int, int]]:
-        ahead, standing = self._ahead, self._shapes_ahead(self._rows[:1])
+        ahead, standing = self._shapes_ahead(self._rows), self._shapes_ahead(self._rows[:1])
         for done, shapes in enumerate(ahead):
             yield done, len(ahead)
             try:
@@ -69,7 +68,7 @@ class Ladder(Worker):
                     pass
             except SetupError as reason:
                 if shapes in standing:
-                    raise SetupError(f"for inputs of {described(shapes)}, {reason}") from None
+                    raise SetupError(f"for inputs of {described_shapes(shapes)}, {reason}") from None
         yield len(ahead), len(ahead)
 
     def placement(self) -> Placement:
@@ -158,14 +157,10 @@ class Ladder(Worker):
         ready = next(filter(self._rungs.is_ready, fitting), None)
         if ready is None:
             return self._needed(inputs, self._rows[0], lengths[-1])
+        better, bundled = fitting[: fitting.index(ready)], self.options.bundled
         # A bundle compiles nothing that it can do without.
-        better = [
-            each
-            for each in fitting[: fitting.index(ready)]
-            if not self.options.bundled or each in self._ahead
-        ]
-        if better:
-            self._rungs.wish(better[0], 1 if self.options.bundled else _DEMAND)
+        if better := [shapes for shapes in better if not bundled or shapes in bundled.shapes]:
+            self._rungs.wish(better[0], _DEMAND)
         return ready
 
     def _needed(self, inputs: Tensors, rows: int | None, length: int | None) -> Shapes:
@@ -174,7 +169,7 @@ class Ladder(Worker):
             return shapes
         if self.options.fallback:
             self._rungs.wish(shapes, 1)
-            raise NotCompiledError(f"nothing is compiled yet for inputs of {described(shapes)}")
+            raise NotCompiledError(f"nothing is compiled yet for inputs of {described_shapes(shapes)}")
         if not self._rungs.is_known(shapes):
             self._reference.run(inputs)  # What the CPU refuses is not worth compiling for.
         return shapes
@@ -184,7 +179,7 @@ class Ladder(Worker):
             with self._rungs.use(shapes) as rung:
                 result = rung.run(Batch(inputs, wanted))
         except SetupError as reason:
-            message = f"{self._facts.placement.device} can't run inputs of {described(shapes)}"
+            message = f"{self._facts.placement.device} can't run inputs of {described_shapes(shapes)}"
             if isinstance(reason, UnfitError):
                 raise _RefusedError(f"{message}: {reason}") from None
             raise ModelError(f"{message}; see the server's log") from None

@@ -14,21 +14,22 @@ from batchline_workers.onnx.accounting import name_nodes
 @dataclass(frozen=True)
 class Program:
     model: bytes
-    """Only its external weights are read from the file's folder."""
+    path: Path
+    """Only the external weights are read from beside it."""
     digest: str
     """Covers those too."""
     bf16_twins: Mapping[str, str]
 
 
-def program_of(model: onnx.ModelProto, folder: Path) -> Program:
+def program_of(model: onnx.ModelProto, path: Path) -> Program:
     """Changes the model, so that its outputs are the same as on the CPU."""
     graph.unzip_maps(model)
     addition, twins = graph.fp32_twins(model)
     model.MergeFrom(addition)
     name_nodes(model)
-    content = model.SerializeToString(deterministic=True)
-    digest = hashlib.sha256(content)
+    digest = hashlib.sha256(model.SerializeToString(deterministic=True))
     for name in graph.external_files(model):
-        with (folder / name).open("rb") as file:
+        with (path.parent / name).open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    return Program(content, digest.hexdigest(), twins)
+    real_path = graph.follow_links(model, path.absolute())
+    return Program(model.SerializeToString(), real_path, digest.hexdigest(), twins)

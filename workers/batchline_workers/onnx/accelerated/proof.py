@@ -40,9 +40,8 @@ class Task:
 class Proof:
     """Lives in the child process."""
 
-    def __init__(self, path: Path, options: WorkerOptions, task: Task) -> None:
+    def __init__(self, options: WorkerOptions, task: Task) -> None:
         program, trial = task.program, task.trial
-        self._path = path
         self._options = options
         self._program = program
         self._scratch = task.scratch
@@ -84,7 +83,10 @@ class Proof:
             return None
         bundled = self._options.bundled
         for origin, folder in (("bundle", bundled and bundled.folder), ("cache", self._options.cache_dir)):
-            if not (folder and (entry := cache.fetch(folder, self._key))):
+            entry = cache.fetch(folder, self._key) if folder else None
+            if entry is None and origin == "bundle" and bundled and self._trial.shapes in bundled.shapes:
+                raise UnfitError("the bundle's program was compiled with other settings; compile it again")
+            if entry is None:
                 continue
             record, compiled = entry
             self._options.require_offload(record.placement)
@@ -115,7 +117,7 @@ class Proof:
             session, seconds = self._open(model.SerializeToString(), settings, provider_options)
         error = self.checked_error(session)
         kernels = _kernels(session)
-        folder = self._path.absolute().parent
+        folder = self._program.path.parent
         placement = witness.account(model, folder, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
         if self._options.cache_dir and compiled.exists():
@@ -126,7 +128,7 @@ class Proof:
 
     def _settings(self, scratch: Path) -> Any:
         """The very session that will serve is profiled, for its first run alone."""
-        settings = session_settings(self._path, self._options.thread_counts[-1])
+        settings = session_settings(self._program.path, self._options.thread_counts[-1])
         settings.enable_profiling = True
         settings.profile_file_prefix = str(scratch / "profile")
         return settings

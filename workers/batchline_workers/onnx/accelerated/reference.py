@@ -35,7 +35,7 @@ class Reference:
         else:
             self.verdict = self.facts.verdict
         model = graph.read_model(path)
-        self.program = program_of(model, path.absolute().parent)
+        self.program = program_of(model, path)
         self.table_sizes = ranges.table_sizes(model.graph)
         self._steps = ranges.output_steps(model.graph)
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from batchline_protos.datatypes import Shape
 from batchline_protos.errors import SetupError, UnavailableError, UnfitError
 from batchline_protos.facts import ModelFacts
-from batchline_protos.placement import Rung
+from batchline_protos.placement import Rung, described_shapes
 from batchline_workers.worker import Worker
 
 log = logging.getLogger("batchline")
@@ -181,9 +181,16 @@ class Rungs:
                     del self._refused[next(iter(self._refused))]
             self._changed.notify_all()
         if facts:
-            log.info("%s is ready for %s on %s", self._name, described(entry.shapes), facts.placement.summary)
+            log.info(
+                "%s is ready for %s on %s",
+                self._name,
+                described_shapes(entry.shapes),
+                facts.placement.summary,
+            )
         elif not self._closed:
-            log.warning("%s can't be compiled for %s: %s", self._name, described(entry.shapes), refusal)
+            log.warning(
+                "%s can't be compiled for %s: %s", self._name, described_shapes(entry.shapes), refusal
+            )
 
     def _load(self, entry: _Entry) -> ModelFacts:
         worker = self._new_worker(entry.shapes)
@@ -192,10 +199,6 @@ class Rungs:
             if self._closed:
                 raise SetupError("the model is stopping")
         return worker.load()
-
-
-def described(shapes: Shapes) -> str:
-    return ", ".join(dict.fromkeys(str(list(shape)) for shape in shapes.values()))
 
 
 def _key(shapes: Shapes) -> _Key:
