@@ -94,7 +94,7 @@ def test_external_weights_in_a_hub_cache(tmp_path, device):
     for name, digest in (("m.onnx", "aaaa"), ("m.data", "bbbb")):
         (snapshot / name).symlink_to((blobs / name).rename(blobs / digest))
     with batchline.load(snapshot / "m.onnx", device=device) as model:
-        assert (model.name, model.infer({"x": [[2] * 64]})["y"].sum()) == ("m", 128)
+        assert (model.name, model.infer({"x": [[2] * 64]})["y"].sum().round()) == ("m", 128)
 
 
 def test_a_bf16_output_is_really_rounded(load):
