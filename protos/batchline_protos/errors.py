@@ -17,6 +17,12 @@ class InvalidInputError(BatchlineError):
     outcome = "invalid"
 
 
+class ForbiddenError(BatchlineError):
+    """The server was not started with the flag that allows this. The message names it."""
+
+    outcome = "forbidden"
+
+
 class TooLargeError(BatchlineError):
     outcome = "too_large"
 
@@ -57,6 +63,7 @@ class UnfitError(SetupError):
 
 REQUEST_ERRORS = (
     InvalidInputError,
+    ForbiddenError,
     TooLargeError,
     NotFoundError,
     UnavailableError,

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from batchline_protos.datatypes import Array, Tensors
 from batchline_protos.errors import BatchlineError
+from batchline_protos.profile import Profile
 
 Parameter: TypeAlias = bool | int | float | str
 Parameters: TypeAlias = Mapping[str, Parameter]
@@ -32,6 +33,7 @@ class Reply(Struct, gc=False):
     device: str
     """What really ran the request."""
     parameters: Parameters = NOTHING
+    profile: Profile | None = None
 
     def __getitem__(self, output: str) -> Array:
         return self.outputs[output]
@@ -52,6 +54,8 @@ class Batch(Struct):
     """How many rows belong to each request."""
     threads: int = 1
     """How many cores the call may use: one of the worker's `thread_counts`."""
+    profile: bool = False
+    """Asks for `Result.profile`. A worker that gives none is timed as a whole."""
 
 
 class Result(Struct):
@@ -63,3 +67,5 @@ class Result(Struct):
     """By position in `Batch.requests`. A failed request's rows stay in `outputs`, and are dropped."""
     parameters: Mapping[int, Parameters] = NOTHING
     """Reply parameters, by position in `Batch.requests`."""
+    profile: Profile | BatchlineError | None = None
+    """An error says why one could not be made, although the batch itself ran."""

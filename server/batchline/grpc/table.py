@@ -31,6 +31,7 @@ MethodTable: TypeAlias = dict[str, Unary | Stream]
 
 _STATUS_NAMES = {
     "invalid": "INVALID_ARGUMENT",
+    "forbidden": "PERMISSION_DENIED",
     "not_found": "NOT_FOUND",
     "too_large": "RESOURCE_EXHAUSTED",
     "cancelled": "CANCELLED",

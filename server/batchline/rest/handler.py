@@ -22,6 +22,7 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 _JSON_LENGTH = b"inference-header-content-length"
 _STATUSES = {
     "invalid": 400,
+    "forbidden": 403,
     "not_found": 404,
     "too_large": 413,
     "cancelled": 499,
