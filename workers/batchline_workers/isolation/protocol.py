@@ -58,18 +58,18 @@ def encode_batch(batch: Batch) -> Frame:
         )
         for request in batch.requests
     ]
-    return encode((batch.outputs, requests, batch.rows, batch.threads), batch.inputs)
+    return encode((batch.outputs, requests, batch.rows, batch.threads, batch.profile), batch.inputs)
 
 
 def decode_batch(message: Any, inputs: Tensors) -> Batch:
-    wanted, outlines, rows, threads = message
+    wanted, outlines, rows, threads, profile = message
     requests = []
     start = 0
     for (shapes, *fields), count in zip(outlines, rows, strict=True):
         own = {name: _part(inputs[name], start, shape) for name, shape in shapes.items()}
         requests.append(Request(own, *fields))
         start += count
-    return Batch(inputs, wanted, requests, rows, threads)
+    return Batch(inputs, wanted, requests, rows, threads, profile)
 
 
 def _part(tensor: Array, start: int, shape: Shape) -> Array:
@@ -80,7 +80,9 @@ def _part(tensor: Array, start: int, shape: Shape) -> Array:
 
 
 def encode_result(result: Result) -> Frame:
-    return encode((result.device, dict(result.errors), dict(result.parameters)), result.outputs)
+    return encode(
+        (result.device, dict(result.errors), dict(result.parameters), result.profile), result.outputs
+    )
 
 
 def decode_result(message: Any, outputs: Tensors) -> Result:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from batchline_protos.messages import Batch, Result
 from batchline_workers.onnx import graph, trials
 from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
 from batchline_workers.onnx.hazards import Hazards
+from batchline_workers.onnx.profiling.cpu import profile_file
 from batchline_workers.onnx.session import Session, open_on_cpu, plain_message, session_settings
 from batchline_workers.onnx.signature import read_signature
+from batchline_workers.profiling import FileStamps, with_profile
 from batchline_workers.worker import Worker, WorkerOptions
 
 # Each session holds its own copy of the weights. Sessions beyond the first must fit in this.
@@ -31,7 +34,10 @@ class CpuWorker(Worker):
         self._canary: Tensors | None = None
 
     def load(self) -> ModelFacts:
-        return self.load_graph(graph.read_model(self.path), from_file=True)
+        self._files = FileStamps([self.path])
+        model = graph.read_model(self.path)
+        self._files.add(self.path.parent / name for name in graph.external_files(model))
+        return self.load_graph(model, from_file=True)
 
     def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
         details = graph.describe(model)
@@ -86,6 +92,8 @@ class CpuWorker(Worker):
             raise ModelError(f"the model failed: {plain_message(error)}") from None
         if self._canary is None:
             self._canary = batch.inputs
+        if batch.profile:
+            return with_profile(Result(outputs, "cpu"), partial(profile_file, self.path, self._files, batch))
         return Result(outputs, "cpu")
 
     def close(self) -> None:

@@ -99,10 +99,11 @@ def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
 
 
 def weight_bytes(model: onnx.ModelProto) -> int:
-    return sum(
-        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        for tensor in model.graph.initializer
-    )
+    return sum(map(tensor_bytes, model.graph.initializer))
+
+
+def tensor_bytes(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def describe(model: onnx.ModelProto) -> dict[str, str]:

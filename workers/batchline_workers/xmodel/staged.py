@@ -3,17 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from batchline_protos.errors import BatchlineError, SetupError
 from batchline_protos.facts import ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
 from batchline_protos.samples import sample_inputs
+from batchline_workers.profiling import with_profile
 from batchline_workers.worker import Worker, WorkerOptions
 from batchline_workers.xmodel.custom import custom_stages
 from batchline_workers.xmodel.graph import INPUT_TYPES, Graph
 from batchline_workers.xmodel.lowering import arithmetic, has_free_batch, repaired
 from batchline_workers.xmodel.ports import Ports
+from batchline_workers.xmodel.profiling import profile_stages
 from batchline_workers.xmodel.reader import read_xmodel
 from batchline_workers.xmodel.stages import OnnxStage, Stage, in_order
 
@@ -47,6 +50,7 @@ class StagedWorker(Worker):
         on_cpu = [op for op in graph.ops if op not in elsewhere and op.type not in INPUT_TYPES]
         custom = custom_stages(graph, on_cpu, self.options.operators, self.path.parent, free_batch=free_batch)
         self._stages = in_order(graph, [*on_device, *custom], self.path, self.options)
+        self._profile = partial(profile_stages, graph, self._stages, self.path)
         lowered = [stage.facts for stage in self._stages if isinstance(stage, OnnxStage)]
 
         sample = sample_inputs(self._ports.signature)
@@ -73,7 +77,10 @@ class StagedWorker(Worker):
         values = self._ports.to_graph(batch.inputs)
         for stage in self._stages:
             values |= stage.run(values, batch.threads)
-        return Result(self._ports.to_caller(values, batch.inputs), self.device)
+        result = Result(self._ports.to_caller(values, batch.inputs), self.device)
+        return (
+            with_profile(result, partial(self._profile, values, batch.threads)) if batch.profile else result
+        )
 
     def close(self) -> None:
         self._stages.clear()

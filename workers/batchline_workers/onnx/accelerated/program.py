@@ -9,6 +9,7 @@ import onnx
 
 from batchline_workers.onnx import graph
 from batchline_workers.onnx.accounting import name_nodes
+from batchline_workers.profiling import FileStamps
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Program:
     digest: str
     """Covers those too."""
     bf16_twins: Mapping[str, str]
+    weight_files: FileStamps
 
 
 def program_of(model: onnx.ModelProto, path: Path) -> Program:
@@ -28,8 +30,10 @@ def program_of(model: onnx.ModelProto, path: Path) -> Program:
     model.MergeFrom(addition)
     name_nodes(model)
     digest = hashlib.sha256(model.SerializeToString(deterministic=True))
-    for name in graph.external_files(model):
-        with (path.parent / name).open("rb") as file:
+    weight_files = [path.absolute().parent / name for name in graph.external_files(model)]
+    stamps = FileStamps(weight_files)
+    for weights in weight_files:
+        with weights.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     real_path = graph.follow_links(model, path.absolute())
-    return Program(model.SerializeToString(), real_path, digest.hexdigest(), twins)
+    return Program(model.SerializeToString(), real_path, digest.hexdigest(), twins, stamps)

@@ -12,12 +12,11 @@ from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_protos.placement import Placement
 from batchline_workers.devices.providers import Provider
-from batchline_workers.isolation import IsolatedWorker
-from batchline_workers.onnx.accelerated.hosted import HostedSession
 from batchline_workers.onnx.accelerated.ladder import Ladder
 from batchline_workers.onnx.accelerated.proof import Task
 from batchline_workers.onnx.accelerated.reference import Reference
 from batchline_workers.onnx.accelerated.rungs import Shapes
+from batchline_workers.onnx.profiling.accelerated import IsolatedSession, run_profiled
 from batchline_workers.worker import Worker, WorkerOptions
 
 
@@ -40,7 +39,7 @@ class AcceleratedWorker(Worker):
 
     def run(self, batch: Batch) -> Result:
         self._check_indices(batch.inputs)
-        return self._inner.run(batch)
+        return run_profiled(self._inner.run, batch) if batch.profile else self._inner.run(batch)
 
     def compile(self) -> Iterator[tuple[int, int]]:
         return self._inner.compile()
@@ -55,7 +54,7 @@ class AcceleratedWorker(Worker):
     def _new_session(self, shapes: Shapes) -> Worker:
         reference = self._reference
         task = Task(self._provider.name, reference.program, reference.trial(shapes), self._scratch)
-        return IsolatedWorker(HostedSession, self.path, self.options, task, reference.facts)
+        return IsolatedSession(self.path, self.options, task, reference.facts)
 
     def _check_indices(self, inputs: Tensors) -> None:
         """The CPU refuses an index outside its table, where devices answer with something else. Those that

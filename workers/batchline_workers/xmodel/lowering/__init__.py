@@ -43,17 +43,19 @@ def static_value(graph: Graph, op: Op) -> Array:
     return constant.real if op.output.datatype == "FP32" else constant.values
 
 
-def lower(graph: Graph, ops: Sequence[Op], *, integer: bool = True) -> onnx.ModelProto:
+def lower(graph: Graph, ops: Sequence[Op], *, integer: bool = True, named: bool = False) -> onnx.ModelProto:
     """`ops` are built in, in order, and not inputs. The static ops that they need may be left out.
 
     The model's inputs and outputs are the tensors of `graph.boundary(ops)`, with their names, shapes and
     types. Axis 0 is "rows" if the batch is free. The model is exact only on the CPU that it was made on,
-    unless `integer` is False.
+    unless `integer` is False. If `named`, each node has its op's name, and ONNX Runtime needs them renamed.
     """
     piece = Piece(graph, ops, exact_kernels() if integer else Kernels(), free_batch=has_free_batch(graph))
     for op in ops:
         if op not in graph.static:
             piece.add(op)
+            if named:
+                piece.writer.name_new_nodes(op.name)
     return piece.writer.finish()
 
 

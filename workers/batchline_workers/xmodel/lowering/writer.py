@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,6 +70,10 @@ class Writer:
         domain, _, op_type = operator.rpartition(".")
         self._graph.node.append(onnx.helper.make_node(op_type, inputs, [name], domain=domain, **attributes))
         return name
+
+    def name_new_nodes(self, name: str) -> None:
+        for node in takewhile(lambda node: not node.name, reversed(self._graph.node)):
+            node.name = name
 
     def apply(self, operator: str, value: Value, *others: Value | float | str, **attributes: Any) -> Value:
         """A result of the same form as `value`. Numbers become constants of its dtype."""
