@@ -3,21 +3,25 @@
 from collections.abc import Hashable
 from typing import Any
 
+from msgspec.structs import replace
+
 from batchline_batching.job import Callback, Job, Layout
 from batchline_protos.datatypes import Tensors
-from batchline_protos.errors import InvalidInputError, shown
+from batchline_protos.errors import ForbiddenError, InvalidInputError, shown
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Parameter, Request
 from batchline_protos.padding import hides_padding
 
 DEFAULT_PRIORITY = 2
+PROFILING_IS_OFF = "requests are profiled only if the server is started with --live-profiling"
 _NAMED_PRIORITIES = {"high": 1, "normal": DEFAULT_PRIORITY, "low": 3}
-_SCHEDULING_PARAMETERS = frozenset({"priority", "timeout"})
+_SCHEDULING_PARAMETERS = frozenset({"priority", "timeout", "profile"})
 _MAX_REMEMBERED_LAYOUTS = 4096
 
 
 class Admission:
-    def __init__(self, facts: ModelFacts) -> None:
+    def __init__(self, facts: ModelFacts, *, may_profile: bool = False) -> None:
+        self._may_profile = may_profile
         self._signature = facts.signature
         self._verdict = facts.verdict
         # Shapes repeat, so each is checked once and then only looked up.
@@ -45,8 +49,22 @@ class Admission:
         if padding and layout.padded_shapes and hides_padding(inputs[padding.mask]):
             job.group, job.paddable = layout.padded_shapes, True
         if request.parameters or request.input_parameters:
+            if "profile" in request.parameters:
+                self._apply_profile(job)
             _apply_parameters(job)
         return job
+
+    def _apply_profile(self, job: Job) -> None:
+        wanted = job.request.parameters["profile"]
+        if not isinstance(wanted, bool):
+            raise InvalidInputError(f"parameter 'profile': expected true or false, got {shown(wanted)}")
+        if not wanted:
+            return
+        if not self._may_profile:
+            raise ForbiddenError(PROFILING_IS_OFF)
+        # It runs alone and whole. No cost is ever recorded for these shapes, which keeps it off the loop.
+        job.layout = replace(job.layout, rowwise=False, shapes="profiled")
+        job.group, job.paddable, job.profiled = job.layout.shapes, False, True
 
     def _layout(self, inputs: Tensors) -> Layout:
         tensors = inputs.values()

@@ -56,6 +56,7 @@ class Job(Struct, eq=False, gc=False):
     """Zero is no limit."""
     timer: asyncio.TimerHandle | None = None
     retried: bool = False
+    profiled: bool = False
     split: Split | None = None
     piece_of: Split | None = None
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from batchline_batching.assembly import Assembler, Run
 from batchline_batching.planner import Plan
+from batchline_batching.profiler import KeepProfile, Profiler
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Outcome
 
@@ -37,9 +38,11 @@ class Lanes:
         new_lane: Callable[[], Executor],
         clock: Clock = time.perf_counter,
         cpu_clock: Clock = _THREAD_CLOCK,
+        keep_profile: KeepProfile | None = None,
     ) -> None:
         self.loop = loop
         self.clock = clock
+        self.profiler = Profiler(run, facts, keep_profile) if keep_profile else None
         self._assembler = Assembler(run, facts)
         self._new_lane = new_lane
         self._idle: list[Executor] = []
@@ -66,7 +69,9 @@ class Lanes:
     def _attempt(self, plan: Plan) -> list[Outcome] | BaseException:
         try:
             if not plan.rowwise:
-                return [self._assembler.run_alone(plan.jobs[0].request, plan.threads)]
+                job = plan.jobs[0]
+                run = self.profiler.run if job.profiled and self.profiler else self._assembler.run_alone
+                return [run(job.request, plan.threads)]
             requests, rows = [job.request for job in plan.jobs], [job.rows for job in plan.jobs]
             return self._assembler.run_rows(requests, rows, plan.threads)
         except BaseException as error:  # A worker's `sys.exit` must not strand its callers.

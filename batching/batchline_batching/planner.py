@@ -107,6 +107,8 @@ class Planner:
         return self._wide if faster != on_trial else self._narrow
 
     def record(self, plan: Plan, seconds: float) -> None:
+        if not plan.rowwise and plan.jobs[0].profiled:
+            return
         self._batches += 1
         # A wide batch that had to share its cores says nothing of what idle ones would give.
         if plan.threads == self._narrow or (plan.threads == self._wide and not plan.crowded):

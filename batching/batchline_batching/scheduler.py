@@ -45,7 +45,7 @@ class Scheduler:
         self._loop = lanes.loop
         self._arbiter = arbiter
         self._observer = observer
-        self._admission = Admission(facts)
+        self._admission = Admission(facts, may_profile=lanes.profiler is not None)
         self._queue = Queue(options.max_queue, options.max_queue_bytes)
         self._planner = Planner(facts, options)
         self._size_lanes(facts)
