@@ -38,12 +38,15 @@ class LocalModel:
         self.name = loaded.source.name
         self.signature = loaded.facts.signature
         self.verdict = loaded.facts.verdict
+        self.sample = loaded.facts.sample
         self._closed = False
         self._closing = threading.Lock()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name=f"loop-{self.name}", daemon=True)
         self._thread.start()
-        self._model = Model(loaded, self._loop, Arbiter(cores), ModelObserver(self.name, Model.version))
+        observer = ModelObserver(self.name, Model.version)
+        # A profile comes on the reply itself, so none needs keeping.
+        self._model = Model(loaded, self._loop, Arbiter(cores), observer, keep_profile=lambda _: {})
 
     @property
     def placement(self) -> Placement:

@@ -85,6 +85,7 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
         Literal["mirror", "raw", "typed", "both"],
         Meta(description="The form of gRPC output tensors; mirror follows the request."),
     ] = "mirror"
+    live_profiling: Annotated[bool, Meta(description="Let a request ask for a profile of itself.")] = False
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

@@ -13,6 +13,7 @@ from uvicorn.loops.auto import auto_loop_factory
 from batchline.announcement import announce
 from batchline.grpc.grpcio_server import GrpcioServer
 from batchline.grpc.methods import method_table
+from batchline.models.profiles import ProfileStore
 from batchline.models.registry import Registry
 from batchline.models.source import ModelSource
 from batchline.options import ServerOptions
@@ -50,7 +51,7 @@ async def serve_models(
 ) -> None:
     """Returns after SIGINT or SIGTERM. Raises SetupError if nothing can be served."""
     first_signal, second_signal = _watch_signals()
-    registry = Registry(sources, usable_cpus(), tracing)
+    registry = Registry(sources, usable_cpus(), tracing, ProfileStore() if options.live_profiling else None)
     # Listening comes first, so that probes are answered while models load.
     rest = RestServer(registry, options)
     grpc = GrpcioServer(method_table(registry, options), options)

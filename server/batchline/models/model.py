@@ -7,6 +7,7 @@ from batchline.models.loading import LoadedModel
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.arbiter import Arbiter
 from batchline_batching.lanes import Lanes
+from batchline_batching.profiler import KeepProfile
 from batchline_batching.scheduler import Scheduler
 from batchline_protos.facts import ModelFacts
 from batchline_protos.placement import Placement
@@ -18,8 +19,14 @@ class Model:
     version = "1"
 
     def __init__(
-        self, loaded: LoadedModel, loop: asyncio.AbstractEventLoop, arbiter: Arbiter, observer: ModelObserver
+        self,
+        loaded: LoadedModel,
+        loop: asyncio.AbstractEventLoop,
+        arbiter: Arbiter,
+        observer: ModelObserver,
+        keep_profile: KeepProfile | None = None,
     ) -> None:
+        """Without `keep_profile`, a request that asks for a profile is refused."""
         self.name = loaded.source.name
         self.options = loaded.source.options
         self.facts = loaded.facts
@@ -27,7 +34,7 @@ class Model:
         self._loaded = loaded
         self._worker = loaded.worker
         self._lanes: list[ThreadPoolExecutor] = []
-        lanes = Lanes(self._worker.run, self.facts, loop, self._new_lane)
+        lanes = Lanes(self._worker.run, self.facts, loop, self._new_lane, keep_profile=keep_profile)
         self.scheduler = Scheduler(self.name, self.facts, self.options, lanes, arbiter, observer)
 
         def moved(facts: ModelFacts) -> None:

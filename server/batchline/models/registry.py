@@ -4,9 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from batchline.models.loading import load_model
 from batchline.models.model import Model
+from batchline.models.profiles import ProfileStore
 from batchline.models.source import ModelSource
 from batchline.telemetry.observer import ModelObserver
 from batchline.telemetry.tracing import Tracing
@@ -18,10 +20,18 @@ log = logging.getLogger("batchline")
 
 
 class Registry:
-    def __init__(self, sources: Sequence[ModelSource], cores: int, tracing: Tracing | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sequence[ModelSource],
+        cores: int,
+        tracing: Tracing | None = None,
+        profiles: ProfileStore | None = None,
+    ) -> None:
         self.models: dict[str, Model] = {}
         self.failed: set[str] = set()
         self.tracing = tracing
+        self.profiles = profiles
+        """None if requests may not be profiled."""
         self.stopping = asyncio.Event()
         self.unrouted = ModelObserver("", "")
         """Counts the requests that name no model that is being served."""
@@ -75,7 +85,8 @@ class Registry:
                 log.error("%s", error)
             else:
                 observer = ModelObserver(name, Model.version, self.tracing)
-                self.models[name] = Model(loaded, asyncio.get_running_loop(), self._arbiter, observer)
+                keep = partial(self.profiles.keep, name) if self.profiles else None
+                self.models[name] = Model(loaded, asyncio.get_running_loop(), self._arbiter, observer, keep)
                 log.info(
                     "loaded %r on %s in %.2f s; %s",
                     name,

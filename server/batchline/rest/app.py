@@ -15,6 +15,7 @@ from batchline.models import descriptions
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest import handler
+from batchline.rest.profiles import profile_routes
 from batchline.telemetry.metrics import metrics_registry
 from batchline_protos.errors import AbandonedError, BatchlineError, NotFoundError
 
@@ -61,6 +62,7 @@ def build_app(registry: Registry, options: ServerOptions) -> FastAPI:
         return JSONResponse(descriptions.model_statistics(registry.models.values()))
 
     model_routes = _model_routes(registry, options)
+    model_routes.include_router(profile_routes(registry))
     app.include_router(model_routes, prefix="/v2/models/{name}")
     app.include_router(model_routes, prefix="/v2/models/{name}/versions/{version}", include_in_schema=False)
     return app

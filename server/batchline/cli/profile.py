@@ -1,0 +1,61 @@
+"""`batchline profile`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from batchline.cli.flags import AsJson, ModelPath, Overrides, with_options
+from batchline.options import ModelOptions
+from batchline_protos.errors import InvalidInputError, SetupError
+
+
+@with_options(options=ModelOptions)
+def profile(
+    path: ModelPath,
+    options: Overrides,
+    given: Annotated[
+        str | None, typer.Argument(metavar="INPUT", help="As for `run`. The model's sample if not given.")
+    ] = None,
+    form: Annotated[
+        Literal["table", "json", "trace"] | None,
+        typer.Option("--format", help="Perfetto opens a trace. Default: table."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to stdout.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the time and bytes of each layer."""
+    if as_json and form == "table":
+        raise SetupError("--json and --format table ask for different things; give one")
+
+    from batchline.cli.profile_table import profile_table
+    from batchline.local import load
+    from batchline.tensor_files import read_inputs
+    from batchline_protos.codecs.profiles import encode_profile, encode_trace
+    from batchline_protos.samples import sample_inputs
+
+    with load(path, **options) as model:
+        if given is not None:
+            inputs = read_inputs(given, model.signature)
+        elif (sample := model.sample or sample_inputs(model.signature)) is not None:
+            inputs = sample
+        else:
+            raise SetupError(f"no input can be made up for {path}; give one as INPUT")
+        try:
+            model.infer(inputs)  # A worker with no layers is timed as it serves, so it must be warm.
+        except InvalidInputError as error:
+            if given is None:
+                raise SetupError(f"{path} refuses a made-up input; give one as INPUT ({error})") from None
+            raise
+        measured = model.infer(inputs, profile=True).profile
+    assert measured is not None
+    if form == "trace":
+        text = encode_trace(model.name, measured).decode()
+    elif form == "json" or as_json:
+        text = encode_profile(model.name, measured).decode()
+    else:
+        text = profile_table(model.name, measured)
+    if output:
+        output.write_text(f"{text}\n", encoding="utf-8")
+    else:
+        print(text)
