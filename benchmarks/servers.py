@@ -67,6 +67,7 @@ class Batchline(Server):
     max_delay_ms: int | None = None
     lanes: int | None = None
     threads: int | None = None
+    device: str | None = None
 
     def prepare(self, deployment: Deployment) -> Command:
         options = {"http_port": deployment.http_port, "grpc_port": deployment.grpc_port} | vars(self)

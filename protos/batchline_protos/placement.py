@@ -75,8 +75,16 @@ class Placement(Struct, frozen=True):
         if self.device == "cpu":
             return "cpu"
         error = "not compared with the CPU" if self.error is None else f"error {self.error:.2g}"
-        return f"{self.device} ({'emulated, ' * self.emulated}{self.offload:.1%} of the arithmetic, {error})"
+        emulated = "emulated, " * self.emulated
+        return f"{self.device} ({emulated}{percent(self.offload)} of the arithmetic, {error})"
 
 
 def described_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ", ".join(dict.fromkeys(str(list(shape)) for shape in shapes.values()))
+
+
+def percent(share: float) -> str:
+    """Rounding never makes all or nothing of a part."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

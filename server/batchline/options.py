@@ -64,6 +64,12 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
     operators: dict[str, str] = field(default_factory=dict)
     """A table, and so has no flag."""
 
+    @property
+    def requested_device(self) -> str:
+        from batchline_workers.devices.catalog import short_name
+
+        return short_name(self.device)
+
 
 class ServerOptions(Struct, frozen=True, kw_only=True):
     host: Annotated[str, Meta(min_length=1, description="The address to listen on.")] = "127.0.0.1"

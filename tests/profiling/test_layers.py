@@ -101,7 +101,7 @@ def test_qnn_gives_cycles_from_a_twin_that_then_goes(tmp_path, network, scratch,
         assert layers[DENSE].time_estimated
         assert layers[DENSE].bytes_read == 4 * (576 + 576 * 10 + 10)
         assert layers["odd"].cycles is None
-        assert "call 1 of 2, on inputs of [1, 16, 8, 8]" in profile.notes[-1]
+        assert "call 1 of 2, on [1, 16, 8, 8]" in profile.notes[-1]
 
         def no_room(*_):
             raise batchline.SetupError("the device has no room for another session")

@@ -10,7 +10,7 @@ from batchline_protos.datatypes import Shape, Tensors, as_tensor
 from batchline_protos.errors import InvalidInputError, ModelError, UnfitError
 from batchline_protos.facts import Description, ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
-from batchline_protos.placement import Placement
+from batchline_protos.placement import Placement, percent
 from batchline_protos.signature import Signature, TensorSpec
 
 AUTO_TOLERANCE = 1e-4
@@ -73,7 +73,7 @@ class WorkerOptions:
         if placement.offload < self.min_offload:
             advice = f"{placement.advice.rstrip('.')}; " if placement.advice else ""
             raise UnfitError(
-                f"it takes {placement.offload:.1%} of the arithmetic, and --min-offload asks for "
+                f"it takes {percent(placement.offload)} of the arithmetic, and --min-offload asks for "
                 f"{self.min_offload:.0%}; {advice}`batchline explain` gives the reason for each node"
             )
 

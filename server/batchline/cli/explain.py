@@ -14,7 +14,7 @@ from batchline.cli.flags import AsJson, ModelPath, Overrides, with_options
 from batchline.options import ModelOptions
 from batchline.telemetry.logs import one_line
 from batchline_protos.errors import SetupError
-from batchline_protos.placement import CpuNode, Placement, described_shapes
+from batchline_protos.placement import CpuNode, Placement, described_shapes, percent
 
 if TYPE_CHECKING:
     from batchline.models.source import ModelSource
@@ -69,7 +69,7 @@ def explain(
 
 def _explain(source: "ModelSource") -> _Explanation:
     """The proof is tried as `serve` would try it, and only if that fails is it done without its limits."""
-    is_named = source.options.device.lower() != "auto"
+    is_named = source.options.requested_device != "auto"
     try:
         placement = _placement(source, fallback="none") if is_named else _placement(source)
     except SetupError as refusal:
@@ -84,7 +84,7 @@ def _explain(source: "ModelSource") -> _Explanation:
 def _refused(source: "ModelSource", refusal: SetupError) -> _Explanation:
     reason = str(refusal).partition(" can't be served: ")[2] or str(refusal)
     reason = reason.removesuffix("; `batchline explain` gives the reason for each node")
-    has_spare = source.options.fallback == "cpu" and source.options.device.lower() not in ("auto", "cpu")
+    has_spare = source.options.fallback == "cpu" and source.options.requested_device not in ("auto", "cpu")
     verdict = f"would {'fall back to the CPU' if has_spare else 'refuse it'}: {reason}"
     try:
         placement = _placement(source, fallback="none", min_offload=0, max_error=math.inf)
@@ -109,7 +109,7 @@ def _placement(source: "ModelSource", **changes: object) -> Placement:
 def _planned(source: "ModelSource") -> Placement | None:
     from batchline.models.loading import describe_model
 
-    description, requested = describe_model(source), source.options.device.lower()
+    description, requested = describe_model(source), source.options.requested_device
     planned = description.placement if description else None
     if planned is None or requested not in ("auto", planned.device):
         return None
@@ -129,7 +129,7 @@ def _print_nodes(placement: Placement) -> None:
     if not placement.cpu_nodes:
         return
     rows = [("share", "op", "node", "why it is on the CPU")]
-    rows += [(_percent(node.share), *_cells(node)) for node in placement.cpu_nodes]
+    rows += [(percent(node.share), *_cells(node)) for node in placement.cpu_nodes]
     share, op, name = (min(_WIDEST_COLUMN, max(len(row[column]) for row in rows)) for column in range(3))
     for row in rows:
         print(f"{row[0]:>{share}}  {row[1]:{op}}  {row[2]:{name}}  {row[3]}")
@@ -148,7 +148,7 @@ def _summary(found: _Explanation) -> list[tuple[str, str]]:
             ("shapes", described_shapes(placement.shapes[0].inputs) if placement.shapes else ""),
             (
                 "offloaded",
-                f"{_percent(placement.offload)} of the arithmetic: {taken} of {placement.nodes} nodes, "
+                f"{percent(placement.offload)} of the arithmetic: {taken} of {placement.nodes} nodes, "
                 f"in {parts}",
             ),
             ("error", "not measured" if error is None else f"{error:.2g} of the largest output on the CPU"),
@@ -158,10 +158,3 @@ def _summary(found: _Explanation) -> list[tuple[str, str]]:
     if placement.requested == "auto" and placement.device == "cpu" and not placement.passed_over:
         lines.append(("why", "no accelerator was found for it; `batchline doctor` shows what is missing"))
     return [(label, text) for label, text in (*lines, ("serve", found.verdict)) if text]
-
-
-def _percent(share: float) -> str:
-    """Rounding never makes all or nothing of a part."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

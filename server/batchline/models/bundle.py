@@ -13,6 +13,7 @@ import msgspec
 from batchline_protos.errors import SetupError
 from batchline_protos.placement import Placement
 from batchline_workers.archive import read_archive, write_archive
+from batchline_workers.devices.catalog import short_name
 from batchline_workers.worker import Bundled
 
 SUFFIX = ".batchline"
@@ -88,7 +89,7 @@ class Bundle:
         for name in _COMPILED_IN:
             own = self.options.get(name)
             given = overrides.get(name, own)
-            if given != own and not (name == "device" and str(given).lower() in (own, self._requested)):
+            if given != own and not (name == "device" and short_name(str(given)) in (own, self._requested)):
                 raise SetupError(
                     f"{self.path} was compiled with {name} = {own or 'its default'}, and that can't become "
                     f"{given}; leave that out, or compile the model again"

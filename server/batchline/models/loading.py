@@ -31,7 +31,7 @@ class LoadedModel:
     def placement(self) -> Placement:
         """As it is now."""
         placement = self.worker.placement() or self.facts.placement
-        return msgspec.structs.replace(placement, requested=self.source.options.device.lower())
+        return msgspec.structs.replace(placement, requested=self.source.options.requested_device)
 
 
 def load_model(source: ModelSource, cores: int, *, probe: bool = True) -> LoadedModel:
@@ -61,7 +61,7 @@ def blaming(source: ModelSource, goal: str = "served") -> Iterator[None]:
 
 def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
     options = source.options
-    device = options.device.lower()
+    device = options.requested_device
     devices = source.worker.devices
     if devices is not None and device not in ("auto", *devices):
         raise SetupError(f"its worker has no device {device!r}; use auto or {' or '.join(devices)}")

@@ -38,7 +38,7 @@ def on_device(name, model, options=None):
     with tempfile.TemporaryDirectory() as scratch:
         witness = Witness(device, Path(scratch))
         session, shapes, kernels = _profiled(model, witness, Path(scratch), device.open)
-        return witness.account(model, Path(scratch), shapes, session, kernels)
+        return witness.account(model, shapes, session, kernels)
 
 
 class Pretence:
@@ -60,7 +60,7 @@ class Pretence:
 
     def account(self):
         session = object() if self.assigned is None else self
-        return self.witness.account(self._model, self._folder, self._shapes, session, self.kernels)
+        return self.witness.account(self._model, self._shapes, session, self.kernels)
 
     def get_provider_graph_assignment_info(self):
         return [

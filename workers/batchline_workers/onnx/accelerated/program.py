@@ -23,12 +23,18 @@ class Program:
     weight_files: FileStamps
 
 
-def program_of(model: onnx.ModelProto, path: Path) -> Program:
-    """Changes the model, so that its outputs are the same as on the CPU."""
+def adapt(model: onnx.ModelProto) -> dict[str, str]:
+    """Gives the model the outputs that it is served with, and names its nodes. Returns the BF16 twins."""
     graph.unzip_maps(model)
     addition, twins = graph.fp32_twins(model)
     model.MergeFrom(addition)
     name_nodes(model)
+    return twins
+
+
+def program_of(model: onnx.ModelProto, path: Path) -> Program:
+    """Changes the model."""
+    twins = adapt(model)
     digest = hashlib.sha256(model.SerializeToString(deterministic=True))
     weight_files = [path.absolute().parent / name for name in graph.external_files(model)]
     stamps = FileStamps(weight_files)

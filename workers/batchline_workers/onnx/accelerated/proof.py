@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -35,6 +36,7 @@ class Task:
     trial: Trial
     """Its shapes are the ones to fix, if the provider needs that."""
     scratch: Path
+    """The server removes it, since a process that is killed can't."""
 
 
 class Proof:
@@ -44,7 +46,10 @@ class Proof:
         program, trial = task.program, task.trial
         self._options = options
         self._program = program
-        self._scratch = task.scratch
+        self._scratch = task.scratch / "session"
+        shutil.rmtree(self._scratch, ignore_errors=True)  # What an earlier process left.
+        self._scratch.mkdir()
+        tempfile.tempdir = str(self._scratch)
         self._trial = trial
         self.device = Device(find_provider(task.provider), options.device, options.provider_options)
         if options.bundled:
@@ -54,8 +59,7 @@ class Proof:
 
     def proven_session(self) -> tuple[Session, Placement]:
         """Raises UnfitError if the device takes too little, or disagrees with the CPU."""
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
-            session, placement = self._reopen(Path(scratch)) or self._compile(Path(scratch))
+        session, placement = self._reopen() or self._compile()
         device = self.device
         return session, replace(
             placement, device=device.provider.name, emulated=device.emulated, environment=device.environment
@@ -78,7 +82,7 @@ class Proof:
                 )
         return max(errors.values(), default=0)
 
-    def _reopen(self, scratch: Path) -> tuple[Session, Placement] | None:
+    def _reopen(self) -> tuple[Session, Placement] | None:
         if not self.device.provider.saves_compiled:
             return None
         bundled = self._options.bundled
@@ -91,7 +95,7 @@ class Proof:
             record, compiled = entry
             self._options.require_offload(record.placement)
             try:
-                session, seconds = self._open(compiled, self._settings(scratch), {})
+                session, seconds = self._open(compiled, self._settings(), {})
                 error = self.checked_error(session)
                 if _count(_kernels(session)) != record.kernels:
                     raise SetupError("it no longer runs on the device as it did")
@@ -103,34 +107,34 @@ class Proof:
             return session, replace(record.placement, error=error, origin=origin, open_seconds=seconds)
         return None
 
-    def _compile(self, scratch: Path) -> tuple[Session, Placement]:
+    def _compile(self) -> tuple[Session, Placement]:
         model = onnx.ModelProto.FromString(self._program.model)
         if self.device.provider.static_shapes:
             graph.pin_shapes(model, self._trial.shapes)
-        settings, compiled = self._settings(scratch), scratch / "compiled.onnx"
+        settings, compiled = self._settings(), self._scratch / "compiled.onnx"
         if self.device.provider.saves_compiled and self._options.cache_dir:
             settings.add_session_config_entry("ep.context_enable", "1")
             settings.add_session_config_entry("ep.context_embed_mode", "1")
             settings.add_session_config_entry("ep.context_file_path", str(compiled))
-        witness = Witness(self.device, scratch)
+        witness = Witness(self.device, self._scratch)
         with witness.watching(settings) as provider_options:
             session, seconds = self._open(model.SerializeToString(), settings, provider_options)
         error = self.checked_error(session)
         kernels = _kernels(session)
-        folder = self._program.path.parent
-        placement = witness.account(model, folder, self._trial.shapes, session.native, kernels)
+        placement = witness.account(model, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
         if self._options.cache_dir and compiled.exists():
             cache.store(
                 self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled
             )
+            compiled.unlink()
         return session, replace(placement, error=error, origin="compiled", open_seconds=seconds)
 
-    def _settings(self, scratch: Path) -> Any:
+    def _settings(self) -> Any:
         """The very session that will serve is profiled, for its first run alone."""
         settings = session_settings(self._program.path, self._options.thread_counts[-1])
         settings.enable_profiling = True
-        settings.profile_file_prefix = str(scratch / "profile")
+        settings.profile_file_prefix = str(self._scratch / "profile")
         return settings
 
     def _open(

@@ -25,6 +25,7 @@ MAX_RUNGS = 8
 _IDLE_SECONDS = 60
 """A rung that is merely wanted replaces only one that has been unused for this long."""
 _REFUSAL_SECONDS = 60
+_CLOSE_SECONDS = 1
 _MAX_REFUSALS = 32
 _MAX_COUNTED_SHAPES = 1024
 
@@ -120,6 +121,8 @@ class Rungs:
             workers = [entry.worker for entry in self._entries.values() if entry.worker]
         for worker in workers:
             worker.close()
+        if self._thread.is_alive():
+            self._thread.join(_CLOSE_SECONDS)
 
     def _queue(self, shapes: Shapes, *, permanent: bool) -> _Entry:
         self._entries[_key(shapes)] = entry = _Entry(shapes, permanent)

@@ -1,6 +1,5 @@
 """An ONNX model on one provider, as the server's process sees it."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,8 +24,6 @@ class AcceleratedWorker(Worker):
         super().__init__(path, options)
         self._provider = provider
         self._reference = reference
-        # A child that is killed can't tidy up after itself.
-        self._scratch = Path(tempfile.mkdtemp(prefix="batchline-"))
         self._inner = Worker(path, options)
 
     def load(self) -> ModelFacts:
@@ -49,11 +46,13 @@ class AcceleratedWorker(Worker):
 
     def close(self) -> None:
         self._inner.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _new_session(self, shapes: Shapes) -> Worker:
         reference = self._reference
-        task = Task(self._provider.name, reference.program, reference.trial(shapes), self._scratch)
+        trial = reference.trial(shapes)
+        task = Task(
+            self._provider.name, reference.program, trial, Path(tempfile.mkdtemp(prefix="batchline-"))
+        )
         return IsolatedSession(self.path, self.options, task, reference.facts)
 
     def _check_indices(self, inputs: Tensors) -> None:

@@ -48,7 +48,6 @@ class Witness:
     def account(
         self,
         model: onnx.ModelProto,
-        weights_folder: Path,
         input_shapes: Mapping[str, Shape],
         session: Any,
         kernels: Sequence[Mapping[str, Any]],

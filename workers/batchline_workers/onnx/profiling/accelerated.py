@@ -1,5 +1,6 @@
 """Answers a batch on a provider as usual, and then repeats its first call to the device on a twin."""
 
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -11,11 +12,11 @@ import msgspec
 
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
+from batchline_protos.placement import described_shapes
 from batchline_protos.profile import Profile
 from batchline_workers.isolation import IsolatedWorker
 from batchline_workers.onnx.accelerated.hosted import HostedSession
 from batchline_workers.onnx.accelerated.proof import Task
-from batchline_workers.onnx.accelerated.rungs import described
 from batchline_workers.onnx.profiling.hosted import HostedTwin
 from batchline_workers.profiling import with_profile
 from batchline_workers.worker import WorkerOptions, loaded
@@ -33,6 +34,10 @@ class IsolatedSession(IsolatedWorker):
         if (calls := _calls.get()) is not None:
             calls.append((self, batch))
         return super().run(batch)
+
+    def close(self) -> None:
+        super().close()
+        shutil.rmtree(self._task.scratch, ignore_errors=True)
 
     def profile(self, batch: Batch) -> Profile:
         """On some NPUs, two sessions in one process corrupt each other."""
@@ -64,5 +69,5 @@ def _first_call(calls: list[tuple[IsolatedSession, Batch]], batch: Batch) -> Pro
     ran, given = ({name: tensor.shape for name, tensor in each.inputs.items()} for each in (first, batch))
     if ran == given:
         return profile
-    note = f"The device needs fixed shapes. This is call 1 of {len(calls)}, on inputs of {described(ran)}."
+    note = f"The device needs fixed shapes. This is call 1 of {len(calls)}, on {described_shapes(ran)}."
     return msgspec.structs.replace(profile, notes=(*profile.notes, note))

@@ -10,7 +10,7 @@ import onnxruntime
 from batchline_protos.messages import Batch
 from batchline_protos.profile import Layer, Profile
 from batchline_workers.onnx import graph
-from batchline_workers.onnx.accounting import name_nodes
+from batchline_workers.onnx.accelerated.program import adapt
 from batchline_workers.onnx.profiling.kernels import profiling_settings, second_run
 from batchline_workers.onnx.profiling.names import NodeNames
 from batchline_workers.onnx.session import Session, open_on_cpu
@@ -20,11 +20,8 @@ from batchline_workers.profiling import FileStamps
 def profile_file(path: Path, files: FileStamps, batch: Batch) -> Profile:
     files.require_unchanged()
     model = graph.read_model(path)
-    graph.unzip_maps(model)
-    addition, twins = graph.fp32_twins(model)
-    model.MergeFrom(addition)
-    name_nodes(model)
-    layers = layers_on_cpu(model, twins, path, batch)
+    twins = adapt(model)
+    layers = layers_on_cpu(model, twins, graph.follow_links(model, path), batch)
     files.require_unchanged()
     return Profile(tuple(layers))
 

@@ -39,7 +39,7 @@ class HostedTwin(Worker):
         self._device = Device(find_provider(task.provider), options.device, options.provider_options)
         model = self._model()
         self._names = NodeNames(model)
-        settings = profiling_settings(self.path, options.thread_counts[-1], task.scratch)
+        settings = profiling_settings(task.program.path, options.thread_counts[-1], task.scratch)
         # QNN needs the file, but also puts its rows in the runtime's record, where they name their partition.
         detailed = {"profiling_level": "detailed", "profiling_file_path": str(task.scratch / "cycles.csv")}
         native = self._device.open(
@@ -89,5 +89,5 @@ class HostedTwin(Worker):
     def _on_cpu(self) -> dict[str, Layer]:
         """A provider tells nothing of the tensors inside what it compiled, or of weights that it repacked."""
         twins = self._task.program.bf16_twins
-        layers = layers_on_cpu(self._model(), twins, self.path, self._batch, fused=False)
+        layers = layers_on_cpu(self._model(), twins, self._task.program.path, self._batch, fused=False)
         return {layer.name: layer for layer in layers}
