@@ -74,7 +74,7 @@ class WorkerOptions:
             advice = f"{placement.advice.rstrip('.')}; " if placement.advice else ""
             raise UnfitError(
                 f"it takes {percent(placement.offload)} of the arithmetic, and --min-offload asks for "
-                f"{self.min_offload:.0%}; {advice}`batchline explain` gives the reason for each node"
+                f"{100 * self.min_offload:g}%; {advice}`batchline explain` gives the reason for each node"
             )
 
 
