@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -94,8 +94,9 @@ class FallbackWorker(Worker):
             (worker, facts), state = self._device or self._cpu, self._state
         return msgspec.structs.replace(worker.placement() or facts.placement, fallback=state)
 
-    def spare(self) -> Loaded | None:
-        return self._cpu if self._device else None
+    def to_probe(self, facts: ModelFacts) -> Sequence[Loaded]:
+        sides = self._device.worker.to_probe(facts) if self._device else []
+        return [*(side for side in sides if side is not self._cpu), self._cpu]
 
     def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
         with self._lock:

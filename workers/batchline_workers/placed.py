@@ -61,8 +61,8 @@ class PlacedWorker(Worker, ABC):
         now = self._inner.placement()
         return now and self._with_passed_over(now)
 
-    def spare(self) -> Loaded | None:
-        return self._inner.spare()
+    def to_probe(self, facts: ModelFacts) -> Sequence[Loaded]:
+        return self._inner.to_probe(facts)
 
     def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
         self._inner.watch(on_change)

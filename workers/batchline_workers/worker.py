@@ -140,9 +140,9 @@ class Worker:
         """The placement now, for a worker whose own can change after `load`. Must not block."""
         return None
 
-    def spare(self) -> "Loaded | None":
-        """A loaded worker that may take over this one's batches, and so must pass the same probe."""
-        return None
+    def to_probe(self, facts: ModelFacts) -> "Sequence[Loaded]":
+        """Whatever must pass the server's probe before this worker, with these facts, is given batches."""
+        return [Loaded(self, facts)]
 
     def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
         """Asks to be called, on any thread, when the worker moves to a device with other lanes and costs."""

@@ -99,14 +99,13 @@ def _as_text(value: object) -> str:
 
 
 def _probed(worker: Worker, facts: ModelFacts) -> Verdict:
-    """A batch may be handed from a device to its spare, so it must be one that both can take."""
-    verdict = probed(worker.run, facts)
-    if verdict.independent and (spare := worker.spare()):
-        its_own = probed(spare.worker.run, spare.facts)
+    verdict = facts.verdict
+    for side in worker.to_probe(facts) if verdict.independent else ():
+        its_own = probed(side.worker.run, side.facts)
         if not its_own.independent:
             return its_own
         if verdict.padding and not its_own.padding:
-            return replace(verdict, padding=None, padding_reason=its_own.padding_reason)
+            verdict = replace(verdict, padding=None, padding_reason=its_own.padding_reason)
     return verdict
 
 

@@ -68,11 +68,12 @@ def test_a_cache_that_is_shared_damaged_or_unwritable_costs_only_time(tmp_path, 
 
 def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 25_000)
-    (program := tmp_path / "program").write_bytes(bytes(10_000))
+    (program := tmp_path / "program").mkdir()
+    (program / "file").write_bytes(bytes(10_000))
     for key in "abc":
         cache.store(tmp_path, cache.Record(key, Placement(), {}), program)
         os.utime(tmp_path / f"{key}.compiled", (ord(key), ord(key)))
-    assert [bool(cache.fetch(tmp_path, key)) for key in "abc"] == [False, True, True]
+    assert [bool(cache.fetch(tmp_path, key, program)) for key in "abc"] == [False, True, True]
 
 
 @pytest.fixture(scope="module")

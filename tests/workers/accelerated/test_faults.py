@@ -124,8 +124,9 @@ def test_a_device_that_gets_one_output_wrong_is_refused(serve, command, path, fa
     assert {"active": True, "retrying": False}.items() <= placement(server)["fallback"].items()
 
 
-def test_a_rung_that_mixes_rows_is_never_used(serve, path, faults):
-    (faults / "mixing").touch()
+@pytest.mark.parametrize("fault", ["mixing", "one scale"])
+def test_a_rung_that_mixes_rows_is_never_used(serve, path, faults, fault):
+    (faults / fault).touch()
     server = serve(path, *ON_QNN)
     wait_until(lambda: device_of(server, rows=4) and "can't be compiled for [4, 4]" in server.log)
     assert device_of(server, rows=4) == "qnn"

@@ -42,6 +42,8 @@ def _install():
             results = super().run(outputs, feed, options)
             if _has("noise"):
                 results[-1] = results[-1] + 1
+            if _has("one scale"):
+                results = [each + 0 * first.max() for each in results]
             if _has("mixing"):
                 results = [each[[0] * len(each)] for each in results]
             return [each * float("nan") for each in results] if _has("jealous") and opened[1:] else results

@@ -31,14 +31,15 @@ def cache_key(*ingredients: object) -> str:
     return hashlib.sha256(msgspec.json.encode(ingredients, order="sorted")).hexdigest()
 
 
-def fetch(folder: Path, key: str) -> tuple[Record, bytes] | None:
+def fetch(folder: Path, key: str, destination: Path) -> Record | None:
+    """Unpacks the entry's files, so that nothing can change them once they are checked."""
     path = folder / f"{key}{_SUFFIX}"
     try:
         with read_archive(path) as archive:
             record = msgspec.json.decode(archive.read("record.json"), type=Record)
             if record.key != key:
                 raise SetupError("it was compiled from something else")
-            program = archive.read("program.onnx")
+            archive.extractall(destination)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (SetupError, OSError, KeyError, msgspec.DecodeError) as error:
@@ -46,15 +47,16 @@ def fetch(folder: Path, key: str) -> tuple[Record, bytes] | None:
         return None
     with suppress(OSError):
         path.touch()
-    return record, program
+    return record
 
 
-def store(folder: Path, record: Record, program: Path) -> None:
-    """A cache that can't be written costs only time."""
+def store(folder: Path, record: Record, files: Path) -> None:
+    """`files` is a folder. A cache that can't be written costs only time."""
     path = folder / f"{record.key}{_SUFFIX}"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_archive(path, {"record.json": msgspec.json.encode(record), "program.onnx": program})
+        members = {file.relative_to(files).as_posix(): file for file in files.rglob("*")}
+        write_archive(path, {"record.json": msgspec.json.encode(record), **members})
     except OSError as error:
         log.warning("what was compiled can't be kept in %s (--cache-dir): %s", folder, error.strerror)
         return

@@ -28,6 +28,8 @@ from batchline_workers.worker import WorkerOptions
 
 log = logging.getLogger("batchline")
 
+_COMPILED = "program.onnx"
+
 
 @dataclass(frozen=True)
 class Task:
@@ -71,14 +73,24 @@ class Proof:
             outputs = session.run(self._trial.inputs, list(self._trial.expected))
         except Exception as error:
             raise SetupError(f"a trial run failed: {plain_message(error)}") from None
-        errors = self._trial.errors(outputs)
+        return self._allowed(self._trial.errors(outputs))
+
+    def _check_neighbours(self, session: Session) -> None:
+        for inputs in self._trial.beside_extremes():
+            try:
+                outputs = session.run(inputs, list(self._trial.expected))
+            except Exception:  # Refusing such a row is safe, as the batch is then taken apart.
+                continue
+            self._allowed(self._trial.errors(outputs, but_last_row=True), "beside a row of extreme values, ")
+
+    def _allowed(self, errors: Mapping[str, float], circumstance: str = "") -> float:
         for name, found in errors.items():
             if found > (allowed := self._trial.allowed_error(name, self._options.tolerance)):
                 named = f"--device {self.device.provider.name}, or " if self._options.device == "auto" else ""
                 raise UnfitError(
-                    f"its output {name!r} differs from the CPU's by {found:.2g} of its largest value, and "
-                    f"{allowed:.2g} is allowed; use {named}--max-error if that is acceptable, or give real "
-                    "inputs with --sample"
+                    f"{circumstance}its output {name!r} differs from the CPU's by {found:.2g} of its largest "
+                    f"value, and {allowed:.2g} is allowed; use {named}--max-error if that is acceptable, or "
+                    "give real inputs with --sample"
                 )
         return max(errors.values(), default=0)
 
@@ -87,15 +99,14 @@ class Proof:
             return None
         bundled = self._options.bundled
         for origin, folder in (("bundle", bundled and bundled.folder), ("cache", self._options.cache_dir)):
-            entry = cache.fetch(folder, self._key) if folder else None
-            if entry is None and origin == "bundle" and bundled and self._trial.shapes in bundled.shapes:
+            record = cache.fetch(folder, self._key, self._scratch / origin) if folder else None
+            if record is None and origin == "bundle" and bundled and self._trial.shapes in bundled.shapes:
                 raise UnfitError("the bundle's program was compiled with other settings; compile it again")
-            if entry is None:
+            if record is None:
                 continue
-            record, compiled = entry
             self._options.require_offload(record.placement)
             try:
-                session, seconds = self._open(compiled, self._settings(), {})
+                session, seconds = self._open(self._scratch / origin / _COMPILED, self._settings(None), {})
                 error = self.checked_error(session)
                 if _count(_kernels(session)) != record.kernels:
                     raise SetupError("it no longer runs on the device as it did")
@@ -111,10 +122,12 @@ class Proof:
         model = onnx.ModelProto.FromString(self._program.model)
         if self.device.provider.static_shapes:
             graph.pin_shapes(model, self._trial.shapes)
-        settings, compiled = self._settings(), self._scratch / "compiled.onnx"
+        settings, compiled = self._settings(self._program.path), self._scratch / "compiled" / _COMPILED
         if self.device.provider.saves_compiled and self._options.cache_dir:
             settings.add_session_config_entry("ep.context_enable", "1")
-            settings.add_session_config_entry("ep.context_embed_mode", "1")
+            # Opening a program that is embedded in the model takes several times as long.
+            settings.add_session_config_entry("ep.context_embed_mode", "0")
+            compiled.parent.mkdir()
             settings.add_session_config_entry("ep.context_file_path", str(compiled))
         witness = Witness(self.device, self._scratch)
         with witness.watching(settings) as provider_options:
@@ -123,22 +136,23 @@ class Proof:
         kernels = _kernels(session)
         placement = witness.account(model, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
+        if self.device.provider.static_shapes:
+            self._check_neighbours(session)
         if self._options.cache_dir and compiled.exists():
             cache.store(
-                self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled
+                self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled.parent
             )
-            compiled.unlink()
         return session, replace(placement, error=error, origin="compiled", open_seconds=seconds)
 
-    def _settings(self) -> Any:
+    def _settings(self, weights_beside: Path | None) -> Any:
         """The very session that will serve is profiled, for its first run alone."""
-        settings = session_settings(self._program.path, self._options.thread_counts[-1])
+        settings = session_settings(weights_beside, self._options.thread_counts[-1])
         settings.enable_profiling = True
         settings.profile_file_prefix = str(self._scratch / "profile")
         return settings
 
     def _open(
-        self, model: bytes, settings: Any, provider_options: Mapping[str, str]
+        self, model: bytes | Path, settings: Any, provider_options: Mapping[str, str]
     ) -> tuple[Session, float]:
         started = time.perf_counter()
         native = self.device.open(model, settings, provider_options)

@@ -22,7 +22,7 @@ from batchline_workers.worker import Loaded, WorkerOptions
 
 class Reference:
     def __init__(self, path: Path, options: WorkerOptions, cpu: Loaded) -> None:
-        self._cpu, self.facts = cpu
+        self.cpu, self.facts = cpu, cpu.facts
         if self.facts.sample is None:
             raise UnfitError(
                 "it can't be checked, as it refuses made-up inputs; give real ones with --sample"
@@ -41,7 +41,7 @@ class Reference:
 
     def run(self, inputs: Tensors) -> Tensors:
         outputs = list(self.facts.signature.outputs_by_name)
-        return self._cpu.run(Batch(inputs, outputs, threads=self.facts.thread_counts[-1])).outputs
+        return self.cpu.worker.run(Batch(inputs, outputs, threads=self.facts.thread_counts[-1])).outputs
 
     def shapes(self, inputs: Tensors, rows: int | None, length: int | None) -> dict[str, Shape]:
         """Those of the inputs, but with that many rows and that length, where they are given."""
@@ -111,7 +111,7 @@ class Reference:
             trial = Trial(lengthened(short, padding, length), self._alone(short), padding, own_length)
         else:
             trial = Trial(inputs, self._alone(inputs))
-        return replace(trial, steps=self._steps)
+        return replace(trial, steps=self._steps, rows=len(next(iter(inputs.values()))))
 
     def _alone(self, inputs: Tensors) -> Tensors:
         rows, step = len(next(iter(inputs.values()))), self.verdict.fixed_rows or 1

@@ -1,7 +1,7 @@
 """An ONNX model on one provider, as the server's process sees it."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from batchline_workers.onnx.accelerated.proof import Task
 from batchline_workers.onnx.accelerated.reference import Reference
 from batchline_workers.onnx.accelerated.rungs import Shapes
 from batchline_workers.onnx.profiling.accelerated import IsolatedSession, run_profiled
-from batchline_workers.worker import Worker, WorkerOptions
+from batchline_workers.worker import Loaded, Worker, WorkerOptions
 
 
 class AcceleratedWorker(Worker):
@@ -43,6 +43,10 @@ class AcceleratedWorker(Worker):
 
     def placement(self) -> Placement | None:
         return self._inner.placement()
+
+    def to_probe(self, facts: ModelFacts) -> Sequence[Loaded]:
+        """A probe would reach only a ladder's first rung, so each is tried as it is compiled."""
+        return [self._reference.cpu] if self._provider.static_shapes else super().to_probe(facts)
 
     def close(self) -> None:
         self._inner.close()
