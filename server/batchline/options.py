@@ -11,6 +11,16 @@ from batchline_batching.options import BatchOptions
 from batchline_protos.errors import SetupError
 
 
+class Step(Struct, frozen=True, forbid_unknown_fields=True):
+    """One model in a pipeline. The tables go from its tensors to the pipeline's. Without one, names are kept."""
+
+    model: str
+    version: Annotated[int, Meta(ge=0)] | None = None
+    """The latest if not given."""
+    inputs: dict[str, str] | None = None
+    outputs: dict[str, str] | None = None
+
+
 class ModelOptions(BatchOptions, frozen=True, kw_only=True):
     name: (
         Annotated[
@@ -62,7 +72,9 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
         float, Meta(gt=0, le=1e6, description="How long a batch in a child process may take.")
     ] = 600
     operators: dict[str, str] = field(default_factory=dict)
-    """A table, and so has no flag."""
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    """A pipeline's own. If not given, those that no step takes."""
 
     @property
     def requested_device(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from batchline_protos.datatypes import Shape, Tensors, as_tensor
 from batchline_protos.errors import InvalidInputError, ModelError, UnfitError
@@ -36,6 +36,10 @@ class Bundled:
 
 @dataclass(frozen=True)
 class WorkerOptions:
+    name: str = ""
+    version: str = "1"
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Triton's ModelConfig in its JSON form, if the model came with one."""
     thread_counts: tuple[int, ...] = (1,)
     """The values of `Batch.threads` that the server would like to choose from, ascending."""
     lanes: int = 1
@@ -135,6 +139,10 @@ class Worker:
     def compile(self) -> Iterator[tuple[int, int]]:
         """Puts all that a bundle should hold into `options.cache_dir`, yielding the steps done and in all."""
         yield from ()
+
+    def is_ready(self) -> bool:
+        """False while it can't run a batch, as when its process is restarting. Must not block."""
+        return True
 
     def placement(self) -> Placement | None:
         """The placement now, for a worker whose own can change after `load`. Must not block."""

@@ -72,6 +72,9 @@ def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:
         # One thread on each core gives the most throughput; all cores on one batch, the least latency.
         thread_counts = sorted({1, cores})
     return WorkerOptions(
+        name=source.name,
+        version=source.version,
+        config=source.declared.config,
         thread_counts=tuple(thread_counts),
         lanes=lanes,
         lanes_were_given=options.lanes is not None,

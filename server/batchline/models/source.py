@@ -4,7 +4,7 @@ import logging
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from batchline.models.bundle import SUFFIX, Bundle, is_bundle
 from batchline.options import ModelOptions, checked
 from batchline.plugins import WORKERS, Plugins, find_plugins
+from batchline_protos.declaration import Declaration
 from batchline_protos.errors import SetupError
 from batchline_workers.worker import Worker
 
@@ -26,8 +27,11 @@ class ModelSource:
     name: str
     path: Path
     worker: type[Worker]
+    """Means nothing for a pipeline, which is a model whose options have steps."""
     options: ModelOptions
     bundle: Bundle | None = None
+    version: str = "1"
+    declared: Declaration = field(default_factory=Declaration)
 
     @property
     def shown_path(self) -> Path:
@@ -44,6 +48,8 @@ def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
     # Links are left alone: in a hub's cache they lead to files that are named by their hash.
     absolute = Path(os.path.abspath(path))  # noqa: PTH100
     name = options.name or (absolute.name if in_folder else absolute.stem)
+    if options.steps:
+        return ModelSource(name, path, Worker, options)
     workers = _candidate_workers(options.worker)
     file = _model_file(path, options, workers) if in_folder else path
     if is_bundle(file):
