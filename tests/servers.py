@@ -111,9 +111,8 @@ class Server:
         except BaseException:
             self.close()
             raise
-        self.port, self.grpc_port = map(
-            int, re.search(r":(\d+) for HTTP and .*:(\d+) for gRPC", self.log).groups()
-        )
+        self.ports = {purpose: int(port) for port, purpose in re.findall(r":(\d+) for (\w+)", self.log)}
+        self.port, self.grpc_port = self.ports["HTTP"], self.ports.get("gRPC")
 
     @property
     def log(self):

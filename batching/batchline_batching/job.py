@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from batchline_batching.assembly import MismatchError
 from batchline_protos.datatypes import Shape, Tensors
-from batchline_protos.errors import BatchlineError
+from batchline_protos.errors import BatchlineError, ExpiredError, ModelError
 from batchline_protos.messages import Outcome, Parameter, Reply, Request
 
 Callback: TypeAlias = Callable[[Outcome], BatchlineError | None]
@@ -56,9 +57,32 @@ class Job(Struct, eq=False, gc=False):
     """Zero is no limit."""
     timer: asyncio.TimerHandle | None = None
     retried: bool = False
+    promised: bool = False
+    """A pipeline has admitted it, so it is not turned away for want of room."""
     profiled: bool = False
     split: Split | None = None
     piece_of: Split | None = None
+
+
+def end(job: Job, outcome: Outcome) -> BatchlineError | None:
+    """Makes the job's one callback. Returns the error that its caller got, if any."""
+    callback, job.callback = job.callback, None
+    if job.timer:
+        job.timer.cancel()
+        job.timer = None
+    assert callback is not None
+    try:
+        outcome = callback(outcome) or outcome
+    except Exception:  # One caller's fault must not strand the rest of the batch.
+        logging.getLogger("batchline.batching").exception("a reply could not be delivered")
+        return ModelError("the reply could not be delivered")
+    return None if isinstance(outcome, Reply) else outcome
+
+
+def expiry(job: Job) -> ExpiredError:
+    return ExpiredError(
+        f"Request timeout expired: no answer within its 'timeout' of {job.timeout_us} microseconds"
+    )
 
 
 class Split:

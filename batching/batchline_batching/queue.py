@@ -37,6 +37,8 @@ class Queue:
         nbytes = 0
         for priority in sorted((each for each in self._lines if each > job.priority), reverse=True):
             for candidate in reversed(self._lines[priority]):
+                if candidate.promised:
+                    continue
                 displaced.append(candidate)
                 nbytes += candidate.nbytes
                 if self.has_room(job, len(displaced), nbytes):

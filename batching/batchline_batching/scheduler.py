@@ -7,13 +7,13 @@ from batchline_batching.admission import Admission
 from batchline_batching.arbiter import Arbiter
 from batchline_batching.assembly import MismatchError
 from batchline_batching.holding import Holder
-from batchline_batching.job import Callback, Job, Split
+from batchline_batching.job import Callback, Job, Split, end, expiry
 from batchline_batching.lanes import Completion, Lanes
 from batchline_batching.observer import Observer
 from batchline_batching.options import BatchOptions
 from batchline_batching.planner import Plan, Planner
 from batchline_batching.queue import Queue
-from batchline_protos.errors import BatchlineError, ExpiredError, ModelError, TooLargeError, UnavailableError
+from batchline_protos.errors import BatchlineError, ModelError, TooLargeError, UnavailableError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Outcome, Reply, Request
 
@@ -60,6 +60,10 @@ class Scheduler:
         return self._queue.depth
 
     @property
+    def is_idle(self) -> bool:
+        return not (self._queue.depth or self._running)
+
+    @property
     def max_rows(self) -> int:
         """The most rows in a batch, or 0 if requests run alone."""
         return self._planner.max_rows if self._planner.batching else 0
@@ -80,12 +84,15 @@ class Scheduler:
 
     # Arrival
 
-    def submit(self, request: Request, callback: Callback, received: float, trace: Any = None) -> Job:
+    def submit(
+        self, request: Request, callback: Callback, received: float, trace: Any = None, promised: bool = False
+    ) -> Job:
         """Either raises a BatchlineError, or calls `callback` exactly once, later."""
         if self._closed:
             raise self._stopping()
         job = self._admission.job(request, callback, received, trace)
-        displaced = () if self._queue.has_room(job) else self._displaced_by(job)
+        job.promised = promised
+        displaced = () if promised or self._queue.has_room(job) else self._displaced_by(job)
         self._queue.add(job)
         if job.timeout_us:
             job.timer = self._loop.call_later(self._seconds_left(job), self._expire, job)
@@ -203,7 +210,9 @@ class Scheduler:
                 self.fail(job, outcome)
             elif job.piece_of:
                 self._collect(job, job.piece_of, outcome, completion)
-            elif self._end(job, outcome):
+            elif error := end(job, outcome):
+                self._observer.failed(error, job.received)
+            else:
                 answered.append(job)
         self._observer.answered(answered, completion.started, completion.finished)
 
@@ -216,7 +225,12 @@ class Scheduler:
         except MemoryError:
             self.fail(piece, TooLargeError("the reply would not fit in memory; send fewer rows at a time"))
             return
-        if joined and self._end(split.whole, joined):
+        if not joined:
+            return
+        self._withdraw(split.whole)
+        if error := end(split.whole, joined):
+            self._observer.failed(error, split.whole.received)
+        else:
             self._observer.answered([split.whole], split.started, completion.finished)
 
     def _retry(self, jobs: list[Job]) -> None:
@@ -246,7 +260,7 @@ class Scheduler:
         if job.piece_of:
             job = job.piece_of.whole
         self._withdraw(job)
-        self._end(job, error)
+        self._observer.failed(end(job, error) or error, job.received)
 
     def close(self) -> None:
         """Fails every job that has not ended, and refuses new ones."""
@@ -263,31 +277,11 @@ class Scheduler:
                 piece.callback = piece.piece_of = None
             job.split = None
 
-    def _end(self, job: Job, outcome: Outcome) -> bool:
-        """Makes the job's one callback. Returns whether the caller got a reply, and reports it if not."""
-        callback, job.callback = job.callback, None
-        if job.split:
-            self._withdraw(job)
-        if job.timer:
-            job.timer.cancel()
-            job.timer = None
-        assert callback is not None
-        try:
-            outcome = callback(outcome) or outcome
-        except Exception:  # One caller's fault must not strand the rest of the batch.
-            log.exception("a reply from model %r could not be delivered", self._name)
-            outcome = ModelError("the reply could not be delivered")
-        if isinstance(outcome, Reply):
-            return True
-        self._observer.failed(outcome, job.received)
-        return False
-
     def _seconds_left(self, job: Job) -> float:
         return job.received + job.timeout_us / 1e6 - self._lanes.clock()
 
     def _expire(self, job: Job) -> None:
-        message = f"Request timeout expired: no answer within its 'timeout' of {job.timeout_us} microseconds"
-        self.fail(job, ExpiredError(message))
+        self.fail(job, expiry(job))
 
     def _full(self, detail: str) -> UnavailableError:
         return UnavailableError(f"Exceeds maximum queue size of model {self._name!r}: {detail}")

@@ -13,9 +13,12 @@ _MAX_PRINTED_BYTES = 600
 
 
 def announce(registry: Registry, url: str) -> None:
-    model = next(iter(registry.models.values()))
     # An address that means "all of them" can be listened on, but not called.
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    model = next(iter(registry.served()), None)
+    if model is None:
+        log.info("ready; try: curl -X POST %s", shlex.quote(f"{url}/v2/repository/index"))
+        return
     model_url = f"{url}/v2/models/{quote(model.name)}"
     body = sample_request(model)
     infer, sample = shlex.quote(f"{model_url}/infer"), shlex.quote(f"{model_url}/sample")

@@ -56,7 +56,7 @@ class Inference(ABC, Generic[Encoded]):
             self.request_id = request.id
             self._job = model.scheduler.submit(request, self._finish, received, self._trace)
         except Exception as error:
-            refusal = _for_caller(error)
+            refusal = for_caller(error)
             observer.failed(refusal, received)
             self._finish(refusal)
 
@@ -73,14 +73,14 @@ class Inference(ABC, Generic[Encoded]):
             try:
                 answer = self.encode(outcome)
             except Exception as failure:
-                answer = error = _for_caller(failure)
+                answer = error = for_caller(failure)
         else:
             answer = error = outcome
         self.respond(answer, self._trace.end(error, self.request_id) if self._trace else NOTHING)
         return error
 
 
-def _for_caller(error: Exception) -> BatchlineError:
+def for_caller(error: Exception) -> BatchlineError:
     if isinstance(error, BatchlineError):
         # The frames behind it hold the whole body, and would until the next garbage collection.
         error.__traceback__ = error.__context__ = None

@@ -11,42 +11,56 @@ from typing import Self
 
 import msgspec
 
-from batchline.models.loading import LoadedModel, load_model
-from batchline.models.model import Model
-from batchline.models.source import find_model
-from batchline.telemetry.observer import ModelObserver
-from batchline_batching.arbiter import Arbiter
+from batchline.models.catalog import Catalog
+from batchline.models.loader import Loader
+from batchline.models.registry import Registry
+from batchline.options import ModelOptions, checked
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.codecs.requests import about
 from batchline_protos.codecs.values import tensor_from_values
 from batchline_protos.datatypes import Array, as_tensor
-from batchline_protos.errors import AbandonedError, BatchlineError, InvalidInputError, UnavailableError
+from batchline_protos.errors import (
+    AbandonedError,
+    BatchlineError,
+    InvalidInputError,
+    SetupError,
+    UnavailableError,
+)
 from batchline_protos.messages import Outcome, Parameter, Reply, Request
 from batchline_protos.placement import Placement
 
 
 def load(path: str | os.PathLike[str], **options: object) -> "LocalModel":
     """Loads a model file or folder. The options are those of `model.toml`. Raises SetupError."""
-    cores = usable_cpus()
-    return LocalModel(load_model(find_model(Path(path), options), cores), cores)
+    return LocalModel(Path(path), options)
 
 
 class LocalModel:
     """Thread-safe: calls that overlap are batched. Close it, or use it in a `with` block."""
 
-    def __init__(self, loaded: LoadedModel, cores: int) -> None:
-        self.name = loaded.source.name
-        self.signature = loaded.facts.signature
-        self.verdict = loaded.facts.verdict
-        self.sample = loaded.facts.sample
+    def __init__(self, path: Path, options: Mapping[str, object]) -> None:
+        # A profile comes on the reply itself, so none needs keeping.
+        self._loader = Loader(Registry(), usable_cpus(), keep_profile=lambda *_: {}, quiet=True)
+        checked(ModelOptions, options, "options")
+        catalog = Catalog(self._loader, [path], options)
+        names = list(catalog.registry.entries)
+        if len(names) > 1:
+            raise SetupError(f"{path} holds several models ({', '.join(names)}); name one")
         self._closed = False
         self._closing = threading.Lock()
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name=f"loop-{self.name}", daemon=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, name=f"loop-{path.name}", daemon=True)
         self._thread.start()
-        observer = ModelObserver(self.name, Model.version)
-        # A profile comes on the reply itself, so none needs keeping.
-        self._model = Model(loaded, self._loop, Arbiter(cores), observer, keep_profile=lambda _: {})
+        try:
+            asyncio.run_coroutine_threadsafe(catalog.load_at_start(), self._loop).result()
+        except Exception:
+            self.close()
+            raise
+        self._model = model = catalog.registry.find(names[0])
+        self.name, self.version = model.name, model.version
+        self.signature = model.facts.signature
+        self.verdict = model.facts.verdict
+        self.sample = model.facts.sample
 
     @property
     def placement(self) -> Placement:
@@ -83,7 +97,7 @@ class LocalModel:
                 return
             self._closed = True
         try:
-            asyncio.run_coroutine_threadsafe(self._model.close(), self._loop).result()
+            asyncio.run_coroutine_threadsafe(self._loader.close(), self._loop).result()
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()

@@ -12,7 +12,7 @@ from batchline_protos.errors import SetupError
 
 
 class Step(Struct, frozen=True, forbid_unknown_fields=True):
-    """One model in a pipeline. The tables go from its tensors to the pipeline's. Without one, names are kept."""
+    """One model in a pipeline. The tables rename its tensors to the pipeline's."""
 
     model: str
     version: Annotated[int, Meta(ge=0)] | None = None
@@ -89,6 +89,20 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
         int, Meta(ge=0, le=65535, description="For REST and /metrics. 0 is any free port.")
     ] = 8000
     grpc_port: Annotated[int, Meta(ge=0, le=65535, description="For gRPC. 0 is any free port.")] = 8001
+    no_grpc: Annotated[bool, Meta(description="Don't listen for gRPC.")] = False
+    metrics_port: (
+        Annotated[int, Meta(ge=0, le=65535, description="Also serve /metrics, and nothing else, here.")]
+        | None
+    ) = None
+    watch: Annotated[bool, Meta(description="Load, update and unload models as their files change.")] = False
+    watch_seconds: Annotated[float, Meta(ge=0.01, le=1e6, description="How often --watch looks.")] = 1
+    model_control_mode: Annotated[
+        Literal["none", "poll", "explicit"],
+        Meta(description="explicit lets callers load and unload models. poll is --watch."),
+    ] = "none"
+    load_model: Annotated[
+        list[str], Meta(description="Load only this model at start. Repeat it for more.")
+    ] = field(default_factory=list)
     max_request_bytes: Annotated[
         int, Meta(ge=1, lt=2**31, description="The largest request, before and after inflating.")
     ] = 256 << 20
@@ -104,6 +118,10 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
         Meta(description="The form of gRPC output tensors; mirror follows the request."),
     ] = "mirror"
     live_profiling: Annotated[bool, Meta(description="Let a request ask for a profile of itself.")] = False
+
+    @property
+    def watches(self) -> bool:
+        return self.watch or self.model_control_mode == "poll"
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

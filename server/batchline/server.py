@@ -5,7 +5,8 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from uvicorn.loops.auto import auto_loop_factory
@@ -13,10 +14,14 @@ from uvicorn.loops.auto import auto_loop_factory
 from batchline.announcement import announce
 from batchline.grpc.grpcio_server import GrpcioServer
 from batchline.grpc.methods import method_table
+from batchline.models.catalog import Catalog
+from batchline.models.control import Control
+from batchline.models.loader import Loader
 from batchline.models.profiles import ProfileStore
 from batchline.models.registry import Registry
-from batchline.models.source import ModelSource
+from batchline.models.watching import Watcher
 from batchline.options import ServerOptions
+from batchline.rest.app import build_app, build_metrics_app
 from batchline.rest.server import RestServer
 from batchline.telemetry.logs import one_line
 from batchline.telemetry.tracing import Tracing
@@ -35,30 +40,42 @@ def run_loop(main: Coroutine[None, None, None]) -> None:
         runner.run(main)
 
 
-async def check_models(sources: Sequence[ModelSource]) -> None:
+async def check_models(
+    paths: Sequence[Path], overrides: Mapping[str, object], options: ServerOptions
+) -> None:
     """Raises SetupError unless every model loads."""
-    registry = Registry(sources, usable_cpus())
-    await registry.load_all()
-    await registry.close()
-    for name in registry.models:
-        print(f"{one_line(name)}: ok")
-    if registry.failed:
-        raise SetupError(f"these models can't be served: {', '.join(sorted(registry.failed))}")
+    registry = Registry()
+    loader = Loader(registry, usable_cpus())
+    try:
+        await Catalog(loader, paths, overrides).load_at_start(options.load_model)
+    finally:
+        await loader.close()
+    for name in registry.entries:
+        if name in registry.models:
+            print(f"{one_line(name)}: ok")
+    if failed := sorted(name for name, entry in registry.entries.items() if entry.reason):
+        raise SetupError(f"these models can't be served: {', '.join(failed)}")
 
 
 async def serve_models(
-    sources: Sequence[ModelSource], options: ServerOptions, tracing: Tracing | None
+    paths: Sequence[Path], overrides: Mapping[str, object], options: ServerOptions, tracing: Tracing | None
 ) -> None:
     """Returns after SIGINT or SIGTERM. Raises SetupError if nothing can be served."""
     first_signal, second_signal = _watch_signals()
-    registry = Registry(sources, usable_cpus(), tracing, ProfileStore() if options.live_profiling else None)
+    profiles = ProfileStore() if options.live_profiling else None
+    registry = Registry(tracing, profiles)
+    loader = Loader(registry, usable_cpus(), profiles.keep if profiles else None)
+    catalog = Catalog(loader, paths, overrides)
+    control = Control(catalog, allowed=options.model_control_mode == "explicit")
+    registry.may_be_empty = control.allowed or options.watches
+    watcher = Watcher(catalog) if options.watches else None
     # Listening comes first, so that probes are answered while models load.
-    rest = RestServer(registry, options)
-    grpc = GrpcioServer(method_table(registry, options), options)
-    await asyncio.gather(rest.start(), grpc.start())
-    log.info("listening on %s for HTTP and %s for gRPC", rest.url, grpc.address)
+    rest, listeners = _listeners(control, options)
+    await asyncio.gather(*(listener.start() for listener in listeners))
+    log.info("listening on %s", " and ".join(listener.description for listener in listeners))
 
-    loading = asyncio.create_task(registry.load_all())
+    loading = asyncio.create_task(catalog.load_at_start(options.load_model))
+    tasks = [loading, *([asyncio.create_task(watcher.run(options.watch_seconds))] if watcher else [])]
     await _first_of(loading, first_signal)
     try:
         if loading.done():
@@ -70,10 +87,10 @@ async def serve_models(
             log.info("stopping: finishing accepted requests; signal again to drop them")
     finally:
         registry.stopping.set()
-        draining = asyncio.gather(rest.drain(), grpc.drain())
+        draining = asyncio.gather(*(listener.drain() for listener in listeners))
         await _first_of(draining, second_signal, timeout=options.drain_seconds)
-        closing = asyncio.create_task(registry.close())
-        remaining = asyncio.gather(draining, closing, loading, return_exceptions=True)
+        closing = asyncio.create_task(loader.close())
+        remaining = asyncio.gather(draining, closing, *tasks, return_exceptions=True)
         await _first_of(remaining, timeout=_LAST_SECONDS)
         if tracing:
             tracing.close()
@@ -81,6 +98,19 @@ async def serve_models(
         # A thread can't be interrupted, and the interpreter would wait for it.
         log.warning("exiting without waiting any longer for a model or a caller")
         os._exit(0)
+
+
+def _listeners(
+    control: Control, options: ServerOptions
+) -> tuple[RestServer, list[RestServer | GrpcioServer]]:
+    registry = control.registry
+    rest = RestServer(build_app(control, options), "HTTP", options.http_port, options, registry)
+    listeners: list[RestServer | GrpcioServer] = [rest]
+    if not options.no_grpc:
+        listeners.append(GrpcioServer(method_table(control, options), options))
+    if options.metrics_port is not None:
+        listeners.append(RestServer(build_metrics_app(registry), "metrics", options.metrics_port, options))
+    return rest, listeners
 
 
 def _watch_signals() -> tuple[asyncio.Future[None], asyncio.Future[None]]:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
@@ -12,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tests import graphs
-from tests.servers import tensor, wait_until
+from tests.servers import Server, tensor, wait_until
 
 CALLER_SPAN = "00f067aa0ba902b7"
 
@@ -173,3 +174,24 @@ def test_json_logs(serve):
     entries = [json.loads(line) for line in server.log.splitlines()]
     assert [entry["level"] for entry in entries] == ["info", "info", "info", "error"]
     assert "RuntimeError: a secret" in entries[-1]["exception"]
+
+
+def test_a_pipeline_has_one_trace_throughout(tmp_path, receiver):
+    (tmp_path / "flow").mkdir()
+    steps = 'steps = [{model = "echo"}, {model = "pair", inputs = {a = "y", b = "y2"}, outputs = {y = "z"}}]'
+    (tmp_path / "flow/model.toml").write_text(steps)
+    paths = [tmp_path / "flow", graphs.save(tmp_path, graphs.ECHO), graphs.save(tmp_path, graphs.PAIR)]
+    with closing(Server(*paths, **receiver.variables)) as server:
+        for digit, sampled in (("1", True), ("2", False)):
+            headers = {"traceparent": traceparent(digit, sampled)}
+            assert server.infer("flow", tensor([[1, 2]]), headers=headers).data == [-1, -2]
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+    spans = [span for span in receiver.spans if not span.name.startswith("batch ")]
+    names = {span.span_id: span.name for span in spans}
+    assert {span.trace_id.hex() for span in spans} == {"1" * 32}
+    assert {(names.get(span.parent_span_id), span.name) for span in spans} == {
+        (None, "infer flow"),
+        *(("infer flow", f"step {model}") for model in ("echo", "pair")),
+        *((f"step {model}", part) for model in ("echo", "pair") for part in ("queue", "compute")),
+    }

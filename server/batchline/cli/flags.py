@@ -31,8 +31,9 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
         def run(**arguments: Any) -> None:
             for parameter, group in groups.items():
                 given = {name: arguments.pop(name, None) for name in group.__struct_fields__}
+                tables = {field.name for field in fields(group) if field.default_factory is dict}
                 arguments[parameter] = {
-                    name: _table(name, value) if isinstance(value, list) else value
+                    name: _table(name, value) if name in tables else value
                     for name, value in given.items()
                     if value is not None
                 }
@@ -57,7 +58,11 @@ def _flag(field: FieldInfo) -> inspect.Parameter:
     annotated = field.type if get_origin(field.type) is Annotated else get_args(field.type)[0]
     kind, meta = get_args(annotated)
     is_table = get_origin(kind) is dict
-    default = "" if field.default is None or kind is bool or is_table else f" Default: {field.default}."
+    default = (
+        ""
+        if field.default is None or kind is bool or get_origin(kind) in (dict, list)
+        else f" Default: {field.default}."
+    )
     kind = list[str] if is_table else kind
     option = typer.Option(
         _flag_name(field.name, is_table=is_table),

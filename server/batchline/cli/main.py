@@ -1,6 +1,7 @@
 """The `batchline` command: gathers the commands, and turns a user's mistake into one line."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -8,6 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from batchline.cli.peer_flags import translated
 from batchline.plugins import TOOLS, find_plugins
 from batchline.telemetry.logs import one_line
 from batchline_protos.errors import BatchlineError, ModelError
@@ -18,6 +20,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A name from a model file may have letters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Unwinding is what ends child processes and removes temporary folders. `serve` has a handler of its own.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app = _new_app()
     app.callback(invoke_without_command=True)(_overview)
     commands = find_plugins(TOOLS, _as_command)
@@ -26,7 +30,8 @@ def main() -> None:
     group = typer.main.get_group(app)
     group.commands.update(commands.loaded)
     try:
-        status = group.main(prog_name="batchline", standalone_mode=False)
+        arguments = translated(sys.argv[1:]) if sys.argv[1:2] == ["serve"] else None
+        status = group.main(arguments, prog_name="batchline", standalone_mode=False)
     except typer.TyperException as error:
         _fail(f"{error.format_message().rstrip('.')}; see --help", 2)
     except ModelError as error:

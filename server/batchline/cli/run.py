@@ -28,7 +28,6 @@ def run(
     import numpy as np
 
     from batchline.local import load
-    from batchline.models.model import Model
     from batchline.tensor_files import read_inputs, write_outputs
     from batchline_protos.codecs.rest_reply import encode_reply
     from batchline_protos.datatypes import DATATYPES
@@ -38,7 +37,7 @@ def run(
     if output:
         write_outputs(output, reply.outputs)
     if as_json:
-        print(encode_reply(model.name, Model.version, "", reply, frozenset())[0].decode())
+        print(encode_reply(model.name, model.version, "", reply, frozenset())[0].decode())
         return
     for name, tensor in reply.outputs.items():
         print(f"{one_line(name)}  {DATATYPES[tensor.dtype]} {list(tensor.shape)}  on {reply.device}")

@@ -1,5 +1,6 @@
 """`batchline serve`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -11,19 +12,24 @@ from batchline.options import ModelOptions, ServerOptions, checked
 
 @with_options(server=ServerOptions, model=ModelOptions)
 def serve(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Model files or model folders.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH", help="Model files, model folders, or repositories of them."),
+    ],
     server: Overrides,
     model: Overrides,
     check: Annotated[bool, typer.Option("--check", help="Load every model, report, and exit.")] = False,
+    ignored_flag: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Serve models over REST and gRPC."""
-    from batchline.models.source import find_model
+    """Serve models over REST and gRPC. The usual flags of Triton and KServe work too."""
     from batchline.telemetry.tracing import tracing_from_environment
 
     options = checked(ServerOptions, server, "options")
-    sources = [find_model(path, model) for path in paths]
+    checked(ModelOptions, model, "options")
+    if ignored_flag:
+        logging.getLogger("batchline").info("these flags have no effect here: %s", ", ".join(ignored_flag))
     tracing = tracing_from_environment()
 
     from batchline.server import check_models, run_loop, serve_models
 
-    run_loop(check_models(sources) if check else serve_models(sources, options, tracing))
+    run_loop(check_models(paths, model, options) if check else serve_models(paths, model, options, tracing))

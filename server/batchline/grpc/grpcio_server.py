@@ -33,7 +33,7 @@ class GrpcioServer:
         )
         wanted = options.address(options.grpc_port)
         try:
-            self.address = options.address(self._server.add_insecure_port(wanted))
+            self.description = f"{options.address(self._server.add_insecure_port(wanted))} for gRPC"
         except RuntimeError:
             raise SetupError(
                 f"can't listen for gRPC on {wanted}: it is in use or not allowed; choose another --grpc-port"

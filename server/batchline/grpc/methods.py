@@ -9,8 +9,10 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from batchline.grpc.handler import InferMethods
-from batchline.grpc.table import MethodTable, Stream, Unary, immediate
+from batchline.grpc.repository import repository_methods
+from batchline.grpc.table import MethodTable, Stream, Unary, eventual, immediate
 from batchline.models import descriptions
+from batchline.models.control import Control
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline_protos.codecs.grpc import parameter_fields, parse
@@ -26,41 +28,44 @@ for _module in (health_pb2, reflection_pb2):
     POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
 
 
-def method_table(registry: Registry, options: ServerOptions) -> MethodTable:
-    return _inference_methods(registry, options) | _health_methods(registry) | _reflection_methods(registry)
+def method_table(control: Control, options: ServerOptions) -> MethodTable:
+    registry = control.registry
+    return _inference_methods(control, options) | _health_methods(registry) | _reflection_methods(registry)
 
 
-def _inference_methods(registry: Registry, options: ServerOptions) -> MethodTable:
+def _inference_methods(control: Control, options: ServerOptions) -> MethodTable:
+    registry = control.registry
+
     def model_ready(request: Any) -> dict[str, Any]:
         # Clients poll this for a model that may not exist yet, and expect false as from REST.
         with suppress(NotFoundError):
             return {"ready": registry.is_ready(request.name, request.version)}
         return {"ready": False}
 
-    def statistics(request: Any) -> dict[str, Any]:
-        models = [registry.find(request.name, request.version)] if request.name else registry.models.values()
-        return descriptions.model_statistics(models)
-
     queries: dict[str, Callable[[Any], dict[str, Any]]] = {
         "ServerLive": lambda _: {"live": True},
         "ServerReady": lambda _: {"ready": registry.ready},
-        "ServerMetadata": lambda _: descriptions.server_metadata(),
+        "ServerMetadata": lambda _: descriptions.server_metadata(control.allowed),
         "ModelReady": model_ready,
         "ModelMetadata": lambda asked: descriptions.model_metadata(
-            registry.find(asked.name, asked.version), parameter_fields
+            registry, asked.name, asked.version, parameter_fields
         ),
         "ModelConfig": lambda asked: {
             "config": descriptions.model_config(registry.find(asked.name, asked.version))
         },
-        "ModelStatistics": statistics,
+        "ModelStatistics": lambda asked: descriptions.model_statistics(registry, asked.name, asked.version),
     }
     infer = InferMethods(registry, options)
     methods: MethodTable = {"ModelInfer": Unary(infer.unary), "ModelStreamInfer": Stream(infer.stream)}
-    for name, answer in queries.items():
-        methods[name] = immediate(
-            message_class(f"inference.{name}Request"), message_class(f"inference.{name}Response"), answer
-        )
+    methods |= {name: immediate(*_messages(name), answer) for name, answer in queries.items()}
+    methods |= {
+        name: eventual(*_messages(name), answer) for name, answer in repository_methods(control).items()
+    }
     return {f"/{_INFERENCE}/{name}": method for name, method in methods.items()}
+
+
+def _messages(method: str) -> tuple[Any, Any]:
+    return message_class(f"inference.{method}Request"), message_class(f"inference.{method}Response")
 
 
 def _health_methods(registry: Registry) -> MethodTable:

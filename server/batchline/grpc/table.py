@@ -1,10 +1,11 @@
 """What a gRPC transport serves: methods over bytes, which know nothing of the transport."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from batchline.inference import for_caller
 from batchline_protos.codecs.grpc import parse
 from batchline_protos.errors import BatchlineError
 
@@ -53,6 +54,26 @@ def immediate(request_type: Any, response_type: Any, answer: Callable[[Any], dic
 
     def start(payload: bytes, metadata: Metadata, respond: Respond) -> None:
         respond(response_type(**answer(parse(request_type, payload))).SerializeToString(), {})
+
+    return Unary(start)
+
+
+def eventual(
+    request_type: Any, response_type: Any, answer: Callable[[Any], Awaitable[dict[str, Any]]]
+) -> Unary:
+    """Like `immediate`, for an answer that takes time. It is worked out even if the caller goes."""
+    tasks: set[asyncio.Task[None]] = set()
+
+    async def run(request: Any, respond: Respond) -> None:
+        try:
+            respond(response_type(**await answer(request)).SerializeToString(), {})
+        except Exception as error:
+            respond(for_caller(error), {})
+
+    def start(payload: bytes, metadata: Metadata, respond: Respond) -> None:
+        task = asyncio.create_task(run(parse(request_type, payload), respond))
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)
 
     return Unary(start)
 

@@ -1,41 +1,42 @@
 """The protocol's descriptions of the server and its models: plain data that suits JSON and protobuf alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 from batchline.models.model import Model
+from batchline.models.registry import Registry
 from batchline.telemetry.histogram import Tally
 from batchline_protos.codecs.rest_reply import encode_request
 from batchline_protos.messages import Parameters
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import TensorSpec
 
-_SERVER = {
-    "name": "batchline",
-    "version": version("batchline"),
-    "extensions": [
-        "binary_tensor_data",
-        "model_configuration",
-        "parameters",
-        "schedule_policy",
-        "statistics",
-    ],
-}
+VERSION = version("batchline")
+_EXTENSIONS = ["binary_tensor_data", "model_configuration", "parameters", "schedule_policy", "statistics"]
+_CONTROL_EXTENSIONS = ["model_repository", "model_repository(unload_dependents)"]
 
 
-def server_metadata() -> dict[str, Any]:
-    return _SERVER
+def server_metadata(allows_control: bool) -> dict[str, Any]:
+    return {
+        "name": "batchline",
+        "version": VERSION,
+        "extensions": _EXTENSIONS + _CONTROL_EXTENSIONS * allows_control,
+    }
 
 
-def model_metadata(model: Model, as_parameters: Callable[[Parameters], object] = dict) -> dict[str, Any]:
+def model_metadata(
+    registry: Registry, name: str, version: str, as_parameters: Callable[[Parameters], object] = dict
+) -> dict[str, Any]:
+    model = registry.find(name, version)
+
     def tensor(spec: TensorSpec) -> dict[str, Any]:
         fields = {"name": spec.name, "datatype": spec.datatype, "shape": spec.wire_shape}
         return fields | {"parameters": as_parameters(spec.parameters)} if spec.parameters else fields
 
     return {
         "name": model.name,
-        "versions": [model.version],
+        "versions": [version] if version else [each.version for each in registry.served(name)],
         "platform": model.facts.platform,
         "inputs": [tensor(spec) for spec in model.facts.signature.inputs],
         "outputs": [tensor(spec) for spec in model.facts.signature.outputs],
@@ -71,7 +72,7 @@ def sample_request(model: Model) -> bytes | None:
     """A JSON request that the model answers, or None if none is known."""
     facts = model.facts
     inputs = facts.sample
-    if inputs is None and facts.platform == "python":
+    if inputs is None and facts.platform in ("python", "ensemble"):
         # Such a worker is never run on made-up inputs, so its signature is all there is to go by.
         inputs = sample_inputs(facts.signature)
     if inputs is None or any(
@@ -81,7 +82,10 @@ def sample_request(model: Model) -> bytes | None:
     return encode_request(inputs)
 
 
-def model_statistics(models: Iterable[Model]) -> dict[str, Any]:
+def model_statistics(registry: Registry, name: str = "", version: str = "") -> dict[str, Any]:
+    """Of one version, of every version of one model, or of all."""
+    named = registry.find(name, version) if name else None
+    models = [named] if named and version else registry.served(name)
     return {"model_stats": [_statistics(model) for model in models]}
 
 

@@ -36,6 +36,11 @@ class LoadedModel:
 
 def load_model(source: ModelSource, cores: int, *, probe: bool = True) -> LoadedModel:
     """Raises SetupError, whatever went wrong. Without the probe, the model must not be given batches."""
+    if source.options.steps:
+        steps = ", ".join(step.model for step in source.options.steps)
+        raise SetupError(
+            f"{source.path} is a pipeline, and this command takes one model; its steps are {steps}"
+        )
     with blaming(source), ExitStack() as on_failure:
         worker = source.worker(source.path, _worker_options(source, cores))
         on_failure.callback(worker.close)

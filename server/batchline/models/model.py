@@ -1,58 +1,67 @@
-"""A model that is being served. Every transport submits to one of these."""
+"""One version of a model that is being served. Every transport submits to one of these."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
 
-from batchline.models.loading import LoadedModel
+from batchline.models.source import ModelSource
 from batchline.telemetry.observer import ModelObserver
-from batchline_batching.arbiter import Arbiter
-from batchline_batching.lanes import Lanes
-from batchline_batching.profiler import KeepProfile
-from batchline_batching.scheduler import Scheduler
+from batchline_batching.job import Callback, Job
+from batchline_protos.errors import BatchlineError
 from batchline_protos.facts import ModelFacts
+from batchline_protos.messages import Request
 from batchline_protos.placement import Placement
 
+_DRAIN_POLL_SECONDS = 0.005
 
-class Model:
-    """Used only on `loop`."""
 
-    version = "1"
-
-    def __init__(
-        self,
-        loaded: LoadedModel,
-        loop: asyncio.AbstractEventLoop,
-        arbiter: Arbiter,
-        observer: ModelObserver,
-        keep_profile: KeepProfile | None = None,
-    ) -> None:
-        """Without `keep_profile`, a request that asks for a profile is refused."""
-        self.name = loaded.source.name
-        self.options = loaded.source.options
-        self.facts = loaded.facts
-        self.observer = observer
-        self._loaded = loaded
-        self._worker = loaded.worker
-        self._lanes: list[ThreadPoolExecutor] = []
-        lanes = Lanes(self._worker.run, self.facts, loop, self._new_lane, keep_profile=keep_profile)
-        self.scheduler = Scheduler(self.name, self.facts, self.options, lanes, arbiter, observer)
-
-        def moved(facts: ModelFacts) -> None:
-            loop.call_soon_threadsafe(self.scheduler.moved, facts)
-
-        self._worker.watch(moved)
+class Intake(Protocol):
+    """Takes requests, as the batcher's `Scheduler` does and on the same terms."""
 
     @property
-    def placement(self) -> Placement:
-        return self._loaded.placement
+    def queue_depth(self) -> int: ...
 
+    @property
+    def max_rows(self) -> int: ...
+
+    @property
+    def is_idle(self) -> bool: ...
+
+    def submit(
+        self, request: Request, callback: Callback, received: float, trace: Any = None, promised: bool = False
+    ) -> Job: ...
+
+    def fail(self, job: Job, error: BatchlineError) -> None: ...
+
+
+class Model(ABC):
+    """Used only on the event loop."""
+
+    scheduler: Intake
+
+    def __init__(self, source: ModelSource, facts: ModelFacts, observer: ModelObserver) -> None:
+        self.name = source.name
+        self.version = source.version
+        self.options = source.options
+        self.declared = source.declared
+        self.facts = facts
+        self.observer = observer
+        self.holds = 0
+        """How many admitted pipeline requests count on this very model."""
+
+    @property
+    @abstractmethod
+    def is_ready(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def placement(self) -> Placement: ...
+
+    async def drain(self) -> None:
+        """Returns once all that it has accepted is answered. Polling spares each request the bookkeeping."""
+        while self.holds or not self.scheduler.is_idle:  # noqa: ASYNC110
+            await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    @abstractmethod
     async def close(self) -> None:
-        """Fails the requests that remain, waits for running batches, and releases the worker."""
-        self.scheduler.close()
-        for lane in self._lanes:
-            await asyncio.to_thread(lane.shutdown)
-        await asyncio.to_thread(self._worker.close)
-
-    def _new_lane(self) -> ThreadPoolExecutor:
-        self._lanes.append(ThreadPoolExecutor(1, f"lane-{self.name}"))
-        return self._lanes[-1]
+        """Fails the requests that remain, and releases what it holds."""

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from batchline.models.source import ModelSource, find_model
+from batchline_protos.errors import SetupError
 
 
 def scan(path: Path) -> list[tuple[str, Path]]:
-    """The name and path of each model: `path` itself, or what it holds if it is a repository. A broken model is
-    listed too. Raises SetupError only if `path` doesn't exist or can't be read."""
-    return [(find_model(path, {}).name, path)]
+    """The name and path of each model: `path` itself, or what it holds if it is a repository. A broken one
+    is listed too. Raises SetupError only if `path` doesn't exist or can't be read."""
+    if not path.exists():
+        raise SetupError(f"{path}: no such file or folder")
+    return [(path.absolute().name if path.is_dir() else path.stem, path)]
 
 
 def find_versions(path: Path, overrides: Mapping[str, object], config: str = "") -> list[ModelSource]:

@@ -1,7 +1,6 @@
 """Every HTTP route, on FastAPI. All are coroutines, because the event loop owns what they read."""
 
 import asyncio
-import io
 from typing import Any
 
 import msgspec
@@ -9,15 +8,17 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from batchline.models import descriptions
+from batchline.models.control import Control
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest import handler
+from batchline.rest.bodies import read_body
 from batchline.rest.profiles import profile_routes
+from batchline.rest.repository import repository_routes
 from batchline.telemetry.metrics import metrics_registry
-from batchline_protos.errors import AbandonedError, BatchlineError, NotFoundError
+from batchline_protos.errors import BatchlineError, NotFoundError
 
 _INFER_BODY = {
     "requestBody": {
@@ -28,17 +29,31 @@ _INFER_BODY = {
 }
 
 
-def build_app(registry: Registry, options: ServerOptions) -> FastAPI:
-    server = descriptions.server_metadata()
+def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> FastAPI:
     app = FastAPI(
         title="Batchline",
-        version=server["version"],
+        version=descriptions.VERSION,
+        openapi_url=openapi_url,
         redoc_url=None,
         exception_handlers={BatchlineError: _on_error, HTTPException: _on_http_error},
         # Spans come from the inference handler, so that both ways in give the same ones.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     metrics = metrics_registry(registry)
+
+    @app.get("/metrics")
+    async def prometheus_metrics(request: Request) -> Response:
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(metrics), headers={"content-type": content_type})
+
+    return app
+
+
+def build_app(control: Control, options: ServerOptions) -> FastAPI:
+    registry = control.registry
+    server = descriptions.server_metadata(control.allowed)
+    app = build_metrics_app(registry, "/openapi.json")
+    app.include_router(repository_routes(control))
 
     @app.get("/v2")
     async def server_metadata() -> Response:
@@ -52,14 +67,9 @@ def build_app(registry: Registry, options: ServerOptions) -> FastAPI:
     async def server_ready() -> Response:
         return _readiness({"ready": registry.ready})
 
-    @app.get("/metrics")
-    async def prometheus_metrics(request: Request) -> Response:
-        encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(metrics), headers={"content-type": content_type})
-
     @app.get("/v2/models/stats")
     async def all_statistics() -> Response:
-        return JSONResponse(descriptions.model_statistics(registry.models.values()))
+        return JSONResponse(descriptions.model_statistics(registry))
 
     model_routes = _model_routes(registry, options)
     model_routes.include_router(profile_routes(registry))
@@ -73,7 +83,7 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
 
     @routes.get("")
     async def model_metadata(name: str, request: Request) -> Response:
-        return JSONResponse(descriptions.model_metadata(registry.find(name, _version(request))))
+        return JSONResponse(descriptions.model_metadata(registry, name, _version(request)))
 
     @routes.get("/ready")
     async def model_ready(name: str, request: Request) -> Response:
@@ -85,7 +95,7 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
 
     @routes.get("/stats")
     async def model_statistics(name: str, request: Request) -> Response:
-        return JSONResponse(descriptions.model_statistics([registry.find(name, _version(request))]))
+        return JSONResponse(descriptions.model_statistics(registry, name, _version(request)))
 
     @routes.get("/placement")
     async def model_placement(name: str, request: Request) -> Response:
@@ -102,7 +112,7 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
     @routes.post("/infer", openapi_extra=_INFER_BODY)
     async def infer(name: str, request: Request) -> Response:
         answer: asyncio.Future[handler.Response] = asyncio.get_running_loop().create_future()
-        body = await _read_body(request, options.max_request_bytes)
+        body = await read_body(request, options.max_request_bytes)
         inference = handler.RestInference(options, dict(request.scope["headers"]), body, answer.set_result)
         inference.start(registry, name, _version(request))
         if not answer.done():
@@ -120,21 +130,6 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
 
 def _version(request: Request) -> str:
     return str(request.path_params.get("version", ""))
-
-
-async def _read_body(request: Request, max_bytes: int) -> bytes | None:
-    """None if it is too large, which is known before reading wherever the length is declared."""
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        return None
-    body = io.BytesIO()
-    try:
-        async for chunk in request.stream():
-            if body.tell() + len(chunk) > max_bytes:
-                return None
-            body.write(chunk)
-    except ClientDisconnect:
-        raise AbandonedError("the caller stopped sending") from None
-    return body.getvalue()
 
 
 def _readiness(body: dict[str, Any]) -> Response:

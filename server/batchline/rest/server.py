@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
-from batchline.rest.app import build_app
+from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
 from batchline_protos.errors import SetupError
 
@@ -23,10 +24,14 @@ class _Uvicorn(uvicorn.Server):
 
 
 class RestServer:
-    def __init__(self, registry: Registry, options: ServerOptions) -> None:
+    def __init__(
+        self, app: FastAPI, purpose: str, port: int, options: ServerOptions, registry: Registry | None = None
+    ) -> None:
+        """With a registry, ordinary inference takes the direct path."""
+        protocol = partial(DirectConnection, registry=registry, options=options) if registry else Connection
         config = uvicorn.Config(
-            build_app(registry, options),
-            http=cast(Any, partial(DirectConnection, registry=registry, options=options)),
+            app,
+            http=cast(Any, protocol),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -38,9 +43,7 @@ class RestServer:
         )
         self._uvicorn = _Uvicorn(config)
         try:
-            family, _, _, _, address = socket.getaddrinfo(
-                options.host, options.http_port, type=socket.SOCK_STREAM
-            )[0]
+            family, _, _, _, address = socket.getaddrinfo(options.host, port, type=socket.SOCK_STREAM)[0]
             self._socket = socket.create_server(
                 address,
                 family=family,
@@ -50,10 +53,11 @@ class RestServer:
         except (OSError, UnicodeError) as error:
             reason = str(error).partition(" (while")[0]
             raise SetupError(
-                f"can't listen for HTTP on {options.address(options.http_port)}: {reason}; "
-                "choose another --host or --http-port"
+                f"can't listen for {purpose} on {options.address(port)}: {reason}; "
+                f"choose another --host or --{purpose.lower()}-port"
             ) from None
         self.url = f"http://{options.address(self._socket.getsockname()[1])}"
+        self.description = f"{self.url} for {purpose}"
 
     async def start(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))

@@ -36,7 +36,7 @@ class _ModelCollector(Collector):
         self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        models = list(self._registry.models.values())
+        models = self._registry.served()
         requests = CounterMetricFamily(
             "batchline_requests", "Inference requests, by how they ended.", labels=[*_LABELS, "outcome"]
         )

@@ -11,7 +11,15 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import (
+    Link,
+    NonRecordingSpan,
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    set_span_in_context,
+)
 
 from batchline_batching.job import Job
 from batchline_protos.errors import BatchlineError, SetupError
@@ -98,6 +106,17 @@ class _RequestTrace:
         self._received = received
         self._batches: list[Link] = []
         self._started = self._finished = 0.0
+
+    def step(self, model: str, received: float) -> "_RequestTrace":
+        span: Span = NonRecordingSpan(self.span.get_span_context())
+        if self.span.is_recording():
+            span = self._tracer.start_span(
+                f"step {model}",
+                set_span_in_context(self.span),
+                attributes={"batchline.model": model},
+                start_time=self._timeline.epoch_ns(received),
+            )
+        return _RequestTrace(self._tracer, span, self._timeline, received)
 
     def ran_in(self, batch: Span, started: float, finished: float) -> None:
         """A request that was split or retried runs in several batches."""

@@ -16,6 +16,9 @@ _ENABLING_VARIABLES = (
 
 
 class RequestTrace(Protocol):
+    def step(self, model: str, received: float) -> "RequestTrace":
+        """That of one step of a pipeline's request."""
+
     def end(self, error: BatchlineError | None, request_id: str) -> dict[str, str]:
         """Returns the headers that carry the trace back to the caller."""
 

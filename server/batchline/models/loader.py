@@ -1,0 +1,204 @@
+"""Loads, updates and unloads the registry's models. Each changes alone, so a slow one delays no other."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from batchline.models.lifecycle import Entry, State
+from batchline.models.loading import blaming, load_model
+from batchline.models.model import Model
+from batchline.models.registry import Registry
+from batchline.models.source import ModelSource
+from batchline.models.threads import give_back_memory, on_own_thread
+from batchline.models.worker_model import WorkerModel
+from batchline.pipelines.pipeline import Pipeline
+from batchline.repository.layout import find_versions
+from batchline.telemetry.observer import ModelObserver
+from batchline_batching.arbiter import Arbiter
+from batchline_protos.errors import SetupError
+from batchline_protos.messages import Parameters
+from batchline_protos.placement import Placement
+from batchline_protos.profile import Profile
+
+log = logging.getLogger("batchline")
+
+_HEAD_START_SECONDS = 1
+"""Loads begin one for each core, but one that takes longer than this lets the next begin."""
+
+
+class Loader:
+    """A change that has begun runs to its end, whether or not anyone still waits for it."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        cores: int,
+        keep_profile: Callable[[str, Profile], Parameters] | None = None,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self.registry = registry
+        self._level = logging.DEBUG if quiet else logging.INFO
+        self._keep_profile = keep_profile
+        self._arbiter = Arbiter(cores)
+        self._starts = asyncio.Semaphore(cores)
+        self._changes: set[asyncio.Task[None]] = set()
+        self._retiring: set[Model] = set()
+        self._closed = False
+
+    def load(self, entry: Entry, config: str = "") -> asyncio.Future[None]:
+        """Loads it, or updates it if it is being served. The future raises SetupError if that fails."""
+        return self._begin(self._load(entry, config))
+
+    def unload(self, entry: Entry) -> asyncio.Future[None]:
+        """The future is done once its requests are answered and its memory is free."""
+        return self._begin(self._unload(entry))
+
+    async def close(self) -> None:
+        """Fails the requests that remain."""
+        self._closed = True
+        self.registry.stopping.set()
+        await self._close([*self.registry.served(), *self._retiring])
+        await asyncio.gather(*self._changes, return_exceptions=True)
+
+    def _begin(self, change: Coroutine[None, None, None]) -> asyncio.Future[None]:
+        task = asyncio.create_task(change)
+        self._changes.add(task)
+        task.add_done_callback(self._changes.discard)
+        return asyncio.shield(task)
+
+    async def _load(self, entry: Entry, config: str) -> None:
+        async with entry.turn:
+            entry.begin_load()
+            steps, models = entry.steps, []
+            try:
+                sources = await on_own_thread(partial(_sources, entry, config))
+                for source in sources:
+                    models.append(await self._build(entry, source))
+                    self._refuse_if_stopping()
+            except SetupError as error:
+                entry.fail(str(error))
+                entry.steps = steps if entry.versions else entry.steps
+                await self._close(models)
+                raise
+            entry.steps = {step.model for model in models for step in model.options.steps}
+            replaced = entry.serve(models)
+            self.registry.models[entry.name] = models[-1]
+            await self._retire(replaced)
+
+    async def _unload(self, entry: Entry) -> None:
+        async with entry.turn:
+            models = entry.begin_unload()
+            self.registry.models.pop(entry.name, None)
+            await self._retire(models)
+            entry.finish_unload()
+        if models:
+            log.log(self._level, "unloaded %r", entry.name)
+
+    async def _build(self, entry: Entry, source: ModelSource) -> Model:
+        # Counters go on from where the replaced model's were.
+        old = entry.versions.get(source.version)
+        observer = old.observer if old else ModelObserver(source.name, source.version, self.registry.tracing)
+        label = repr(source.name) + (f" version {source.version}" if source.version != "1" else "")
+        if source.options.steps:
+            with blaming(source):
+                await self._load_steps(entry, source)
+                pipeline = Pipeline(source, self.registry, observer)
+            log.log(self._level, "loaded %s, a pipeline of %s", label, pipeline.facts.details["steps"])
+            return pipeline
+        async with self._starts:
+            self._refuse_if_stopping()
+            started = time.perf_counter()
+            loading = on_own_thread(partial(load_model, source, self._arbiter.cores))
+            await asyncio.wait([loading], timeout=_HEAD_START_SECONDS)
+        loaded = await loading
+        seconds = time.perf_counter() - started
+        log.log(
+            self._level,
+            "loaded %s on %s in %.2f s; %s",
+            label,
+            _where(loaded.placement),
+            seconds,
+            loaded.facts.verdict,
+        )
+        keep_profile = partial(self._keep_profile, source.name) if self._keep_profile else None
+        return WorkerModel(loaded, self._arbiter, observer, keep_profile)
+
+    async def _load_steps(self, entry: Entry, source: ModelSource) -> None:
+        names = dict.fromkeys(step.model for step in source.options.steps)
+        entry.steps = entry.steps.union(names)
+        if cycle := self._way_to(entry.name, entry, []):
+            raise SetupError(f"it contains itself: {' -> '.join([entry.name, *cycle])}")
+        steps = [self.registry.entries.get(name) or self._beside(entry, name) for name in names]
+        await asyncio.gather(*map(self._await_step, steps))
+
+    async def _await_step(self, step: Entry) -> None:
+        if not step.versions and step.turn.locked():
+            async with step.turn:
+                pass
+        elif step.state is State.UNLOADED or (step.state is State.FAILED and self.registry.started):
+            await asyncio.gather(self.load(step), return_exceptions=True)
+        if not step.versions:
+            raise SetupError(f"its step {step.name!r} did not load: {step.reason or 'it was unloaded'}")
+
+    def _way_to(self, goal: str, entry: Entry, way: list[str]) -> list[str] | None:
+        """The steps, and steps of steps, that lead from the entry to the goal."""
+        for name in sorted(entry.steps.difference(way)):
+            step = self.registry.entries.get(name)
+            if found := [*way, name] if name == goal else step and self._way_to(goal, step, [*way, name]):
+                return found
+        return None
+
+    def _beside(self, pipeline: Entry, name: str) -> Entry:
+        """A step that is not served by itself is a folder inside the pipeline's, or next to it."""
+        for folder in (pipeline.path, pipeline.path.absolute().parent):
+            if Path(name).name == name and not name.startswith(".") and (folder / name).is_dir():
+                overrides = {key: value for key, value in pipeline.overrides.items() if key != "name"}
+                return self.registry.entries.setdefault(name, Entry(name, folder / name, overrides))
+        raise SetupError(f"its step {name!r} is not a served model, nor a folder in or beside its own")
+
+    def _refuse_if_stopping(self) -> None:
+        if self.registry.stopping.is_set():
+            raise SetupError("the server is stopping")
+
+    async def _retire(self, models: Sequence[Model]) -> None:
+        if not models:
+            return
+        self._retiring.update(models)
+        for model in models:
+            await model.drain()
+        if not self._closed:
+            self._retiring.difference_update(models)
+            await self._close(models)
+            await on_own_thread(give_back_memory)
+
+    async def _close(self, models: Iterable[Model]) -> None:
+        async def close(model: Model) -> None:
+            try:
+                await model.close()
+            except Exception:
+                log.exception("model %r did not close cleanly", model.name)
+
+        await asyncio.gather(*map(close, models))
+
+
+def _sources(entry: Entry, config: str) -> list[ModelSource]:
+    try:
+        return find_versions(entry.path, {**entry.overrides, "name": entry.name}, config)
+    except SetupError:
+        raise
+    except Exception as error:
+        log.debug("reading %s failed", entry.path, exc_info=True)
+        raise SetupError(f"{entry.path} can't be read: {error}") from None
+
+
+def _where(placement: Placement) -> str:
+    reasons = [f"not {device}: {reason}" for device, reason in placement.passed_over.items()]
+    if placement.fallback and placement.fallback.active:
+        reasons.append(f"as a fallback from {placement.fallback.device}")
+    elif placement.requested == "auto" and placement.device == "cpu" and not reasons:
+        reasons.append("no accelerator was found for it")
+    return f"{placement.summary} ({'; '.join(reasons)})" if reasons else placement.summary

@@ -1,0 +1,84 @@
+"""`--watch`. It polls, because change notifications don't reach a network volume or follow a swapped link."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from batchline.models.catalog import Catalog
+from batchline.models.lifecycle import Entry, State
+from batchline.models.threads import on_own_thread
+
+_MAX_FILES = 2000
+"""Of one model, nearest its top first. A Python model may bring a whole environment."""
+
+Stamps = dict[Entry, int | None]
+"""What each model's files look like. None if they are gone."""
+
+
+class Watcher:
+    """Acts on a change once two looks in a row agree, so that a copy in progress is left to finish."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        """Make it before the first load, so that a change during that is not missed."""
+        self._catalog = catalog
+        self._registry = catalog.registry
+        self._seen = _stamps(self._registry.entries.values())
+        self._acted_on = dict(self._seen)
+
+    async def run(self, seconds: float) -> None:
+        async with asyncio.TaskGroup() as changes:
+            while not self._registry.stopping.is_set():
+                for entry, stamp in (await self._settled_changes()).items():
+                    changes.create_task(self._follow(entry, stamp, is_new=entry not in self._acted_on))
+                    self._acted_on[entry] = stamp
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._registry.stopping.wait(), seconds)
+
+    async def _settled_changes(self) -> Stamps:
+        gone = await self._catalog.rescan()
+        entries = list(self._registry.entries.values())
+        # What is missing but not gone is on a volume that is away.
+        stamps = await on_own_thread(partial(_stamps, entries))
+        before, self._seen = (
+            self._seen,
+            {entry: stamp for entry, stamp in stamps.items() if stamp} | dict.fromkeys(gone),
+        )
+        self._acted_on = {entry: self._acted_on[entry] for entry in entries if entry in self._acted_on}
+        return {
+            entry: stamp
+            for entry, stamp in self._seen.items()
+            if stamp == before.get(entry, 0) and stamp != self._acted_on.get(entry, 0)
+        }
+
+    async def _follow(self, entry: Entry, stamp: int | None, *, is_new: bool) -> None:
+        if stamp is None:
+            await self._catalog.loader.unload(entry)
+            self._acted_on.pop(entry, None)
+        # One that a caller has unloaded, or that --load-model left out, stays so.
+        elif is_new or entry.state not in (State.UNLOADED, State.DRAINING):
+            await self._catalog.load_or_log(entry)
+            for other in list(self._registry.entries.values()):
+                if entry.versions and entry.name in other.steps and other.state is State.FAILED:
+                    await self._follow(other, stamp, is_new=False)
+
+
+def _stamps(entries: Iterable[Entry]) -> Stamps:
+    return {entry: _stamp(entry.path) for entry in entries}
+
+
+def _stamp(top: Path) -> int | None:
+    """Links are followed, as Kubernetes and the hub's cache change a file by pointing one elsewhere."""
+    paths, found = [top], set()
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            if path.is_dir():
+                names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))  # noqa: PTH208
+                paths += [path / name for name in names[: _MAX_FILES - len(paths)]]
+                found.add((path, 0, 0, 0))
+            else:
+                found.add((path, status.st_ino, status.st_size, status.st_mtime_ns))
+    return hash(frozenset(found)) if found else None

@@ -1,0 +1,1 @@
+"""Pipelines: graphs of models, which are themselves models."""

@@ -1,0 +1,153 @@
+"""A model whose work is done by other models. Each step is batched with that model's other callers."""
+
+import asyncio
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+from batchline.models.model import Model
+from batchline.models.registry import Registry
+from batchline.models.source import ModelSource
+from batchline.options import Step
+from batchline.pipelines.run import Run
+from batchline.pipelines.wiring import Node, Wiring
+from batchline.telemetry.observer import ModelObserver
+from batchline_batching.admission import Admission
+from batchline_batching.job import Callback, Job, end, expiry
+from batchline_protos.declaration import declared_signature
+from batchline_protos.errors import (
+    BatchlineError,
+    InvalidInputError,
+    NotFoundError,
+    SetupError,
+    UnavailableError,
+)
+from batchline_protos.facts import ModelFacts, Verdict
+from batchline_protos.messages import Outcome, Request
+from batchline_protos.placement import Placement
+
+
+class Pipeline(Model):
+    """It bounds its own requests, and a step never refuses one that it has admitted."""
+
+    def __init__(self, source: ModelSource, registry: Registry, observer: ModelObserver) -> None:
+        """The steps' models must be serving. Raises SetupError."""
+        self._registry = registry
+        steps, config = source.options.steps, source.declared.config
+        try:
+            models = list(map(self._model_of, steps))
+        except BatchlineError as error:
+            raise SetupError(f"a step is missing: {error}") from None
+        declared = declared_signature(config) if config.get("input") else None
+        self._wiring = Wiring(
+            steps, [model.facts.signature for model in models], declared, source.options.outputs
+        )
+        self.max_rows: int = config.get("max_batch_size", min(model.scheduler.max_rows for model in models))
+        verdict = Verdict(bool(self.max_rows), "each step goes by its own model's verdict")
+        details = {"steps": ", ".join(step.model for step in steps)}
+        super().__init__(
+            source, ModelFacts(self._wiring.signature, verdict, "ensemble", details=details), observer
+        )
+        self.scheduler = self
+        self._admission = Admission(self.facts)
+        self._all_outputs = tuple(self.facts.signature.outputs_by_name)
+        self._runs: dict[Job, Run] = {}
+        self._nbytes = 0
+        self._closed = False
+
+    @property
+    def queue_depth(self) -> int:
+        return len(self._runs)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._runs
+
+    @property
+    def is_ready(self) -> bool:
+        models = self._serving_steps()
+        return len(models) == len(self.options.steps) and all(model.is_ready for model in models)
+
+    @property
+    def placement(self) -> Placement:
+        """That of its least offloaded step, with every step's device."""
+        steps = [model.placement for model in self._serving_steps()] or [Placement()]
+        return Placement(
+            ",".join(dict.fromkeys(step.device for step in steps)),
+            self.options.requested_device,
+            any(step.emulated for step in steps),
+            min(step.offload for step in steps),
+            error=None,
+        )
+
+    def submit(
+        self, request: Request, callback: Callback, received: float, trace: Any = None, promised: bool = False
+    ) -> Job:
+        if request.parameters.get("profile") is True:
+            raise InvalidInputError("a pipeline has no profile of its own; ask one of its steps")
+        job = self._admission.job(request, callback, received, trace)
+        wanted = request.outputs or self._all_outputs
+        legs = self._wiring.route(wanted)
+        models = {leg.node: self._admitting(leg.node) for leg in legs}
+        if self._closed:
+            raise UnavailableError(f"model {self.name!r} is stopping")
+        if not promised:
+            self._require_room(job)
+        specs = self.facts.signature.outputs_by_name
+        run = Run(job, legs, models, [specs[name] for name in wanted], self._finish)
+        try:
+            run.advance()
+        except BatchlineError:
+            run.stop()
+            raise
+        self._runs[job] = run
+        self._nbytes += job.nbytes
+        if job.timeout_us:
+            seconds_left = received + job.timeout_us / 1e6 - perf_counter()
+            job.timer = asyncio.get_running_loop().call_later(seconds_left, self.fail, job, expiry(job))
+        return job
+
+    def fail(self, job: Job, error: BatchlineError) -> None:
+        if job in self._runs:
+            self._finish(job, error)
+
+    async def close(self) -> None:
+        self._closed = True
+        for job in list(self._runs):
+            self.fail(job, UnavailableError(f"model {self.name!r} is stopping"))
+
+    def _require_room(self, job: Job) -> None:
+        options = self.options
+        if self._runs and (
+            len(self._runs) >= options.max_queue or self._nbytes + job.nbytes > options.max_queue_bytes
+        ):
+            raise UnavailableError(
+                f"Exceeds maximum queue size of model {self.name!r}: {len(self._runs)} are on their way "
+                "(--max-queue, --max-queue-bytes)"
+            )
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        self._runs.pop(job).stop()
+        self._nbytes -= job.nbytes
+        if error := end(job, outcome):
+            self.observer.failed(error, job.received)
+        else:
+            now = perf_counter()
+            self.observer.batch_ran((), job.rows, job.received, now, failed=False)
+            self.observer.answered([job], job.received, now)
+
+    def _model_of(self, step: Step) -> Model:
+        return self._registry.find(step.model, "" if step.version is None else str(step.version))
+
+    def _serving_steps(self) -> list[Model]:
+        models = []
+        for step in self.options.steps:
+            with suppress(BatchlineError):
+                models.append(self._model_of(step))
+        return models
+
+    def _admitting(self, node: Node) -> Model:
+        try:
+            return self._registry.find(node.model, node.version)
+        except (NotFoundError, UnavailableError) as error:
+            raise UnavailableError(f"{node.label} is not being served: {error}") from None

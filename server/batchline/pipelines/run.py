@@ -1,0 +1,127 @@
+"""One request on its way through a pipeline."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from time import perf_counter
+
+from batchline.models.model import Model
+from batchline.pipelines.wiring import Leg, Node
+from batchline.telemetry.tracing import RequestTrace
+from batchline_batching.job import Job
+from batchline_protos.datatypes import Array
+from batchline_protos.errors import REQUEST_ERRORS, AbandonedError, BatchlineError, ModelError
+from batchline_protos.messages import Outcome, Parameter, Reply, Request
+from batchline_protos.signature import TensorSpec
+
+
+class Run:
+    """Lives on the event loop. It holds its steps' models from the start, so an update can't change them."""
+
+    def __init__(
+        self,
+        job: Job,
+        legs: Sequence[Leg],
+        models: Mapping[Node, Model],
+        outputs: Sequence[TensorSpec],
+        finish: Callable[[Job, Outcome], None],
+    ) -> None:
+        self._job = job
+        self._waiting = list(legs)
+        self._models = models
+        self._outputs = outputs
+        self._finish = finish
+        self._running: dict[Node, Job] = {}
+        self._done: set[Node] = set()
+        self._values = dict(job.request.inputs)
+        self._devices: dict[str, None] = {}
+        self._reply_parameters: dict[str, Parameter] = {}
+        # The pipeline keeps the time itself.
+        self._parameters = {
+            name: value for name, value in job.request.parameters.items() if name != "timeout"
+        }
+        self._stopped = False
+        for model in models.values():
+            model.holds += 1
+
+    def advance(self) -> None:
+        """Submits each step whose inputs are there. Raises the refusal of one."""
+        ready = [leg for leg in self._waiting if leg.after <= self._done]
+        self._waiting = [leg for leg in self._waiting if leg not in ready]
+        for leg in ready:
+            self._submit(leg)
+
+    def stop(self) -> None:
+        """Lets go of the models, and of any step that has not answered."""
+        self._stopped = True
+        for node, job in list(self._running.items()):
+            self._models[node].scheduler.fail(job, AbandonedError("its pipeline's request has ended"))
+        for model in self._models.values():
+            model.holds -= 1
+
+    def _submit(self, leg: Leg) -> None:
+        node, whole, now = leg.node, self._job.request, perf_counter()
+        model = self._models[node]
+        specs = model.facts.signature.inputs_by_name
+        inputs = {
+            own: _fitted(self._values[name], specs.get(own))
+            for own, name in node.inputs.items()
+            if name in self._values
+        }
+        request = Request(inputs, leg.wanted, whole.id, self._parameters)
+        trace = self._job.trace.step(model.name, now) if self._job.trace else None
+        try:
+            self._running[node] = model.scheduler.submit(
+                request, partial(self._answered, node, trace), now, trace, True
+            )
+        except BatchlineError as error:
+            model.observer.failed(error, now)
+            if trace:
+                trace.end(error, "")
+            raise _naming(node, error) from None
+
+    def _answered(self, node: Node, trace: RequestTrace | None, outcome: Outcome) -> None:
+        del self._running[node]
+        if trace:
+            trace.end(None if isinstance(outcome, Reply) else outcome, "")
+        if self._stopped:
+            return
+        if not isinstance(outcome, Reply):
+            self._finish(self._job, _naming(node, outcome))
+            return
+        self._done.add(node)
+        for own, tensor in outcome.outputs.items():
+            self._values[node.outputs[own]] = tensor
+        self._devices |= dict.fromkeys(outcome.device.split(","))
+        self._reply_parameters |= outcome.parameters
+        try:
+            self.advance()
+        except BatchlineError as error:
+            self._finish(self._job, error.with_traceback(None))
+            return
+        if not self._running:
+            self._finish(self._job, self._reply())
+
+    def _reply(self) -> Reply:
+        values = self._values
+        outputs = {
+            spec.name: _fitted(values[spec.name], spec) for spec in self._outputs if spec.name in values
+        }
+        return Reply(outputs, ",".join(self._devices), self._reply_parameters)
+
+
+def _fitted(tensor: Array, spec: TensorSpec | None) -> Array:
+    """Adds or drops a batch axis of 1. The wiring lets ranks differ only in an ensemble."""
+    if spec is None or spec.shape is None or tensor.ndim == len(spec.shape):
+        return tensor
+    if tensor.ndim + 1 == len(spec.shape):
+        return tensor[None]
+    return (
+        tensor.reshape(tensor.shape[1:])
+        if tensor.ndim - 1 == len(spec.shape) and len(tensor) == 1
+        else tensor
+    )
+
+
+def _naming(node: Node, error: BatchlineError) -> BatchlineError:
+    kind = next((kind for kind in REQUEST_ERRORS if isinstance(error, kind)), ModelError)
+    return kind(f"in {node.label}: {error}")
