@@ -100,3 +100,9 @@ def test_a_sample_sets_the_first_shape(tmp_path):
     np.savez(tmp_path / "real.npz", x=np.ones(3, np.float32))
     with pytest.raises(batchline.SetupError, match=r"--sample.*rank 2"):
         batchline.load(tmp_path)
+
+
+def test_a_device_that_takes_nothing_is_not_credited_with_the_reply(tmp_path):
+    path = graphs.save(tmp_path, "odd (float[rows, 3, 3] x) => (float[rows] y) { y = Det(x) }")
+    with batchline.load(path, device="qnn", min_offload=0) as model:
+        assert (model.placement.offload, model.infer(rows_of(2, 3, 3)).device) == (0, "cpu")

@@ -25,6 +25,7 @@ class HostedSession(Worker):
     def load(self) -> ModelFacts:
         self._proof = Proof(self.options, self._task)
         self._session, placement = self._proof.proven_session()
+        self._ran_on = placement.device if placement.offload else "cpu"
         most = self._proof.device.provider.concurrency
         return replace(
             self._on_cpu,
@@ -48,7 +49,7 @@ class HostedSession(Worker):
             raise InvalidInputError(f"the model refused the input: {plain_message(error)}") from None
 
     def _run(self, batch: Batch) -> Result:
-        return Result(self._session.run(batch.inputs, batch.outputs), self._task.provider)
+        return Result(self._session.run(batch.inputs, batch.outputs), self._ran_on)
 
     def _exit_unless_sound(self) -> None:
         """One input can spoil a driver's state for the life of a process, as with CUDA's sticky errors.

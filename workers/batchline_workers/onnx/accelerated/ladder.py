@@ -83,7 +83,7 @@ class Ladder(Worker):
 
     def run(self, batch: Batch) -> Result:
         try:
-            return Result(self._outputs(batch.inputs, batch.outputs), self._facts.placement.device)
+            return self._result(batch.inputs, batch.outputs)
         except NotCompiledError:
             raise
         except UnavailableError as error:
@@ -107,15 +107,15 @@ class Ladder(Worker):
     def _is_worthwhile(self, rows: int, length: int | None) -> bool:
         return rows == self._rows[0] or rows * (length or 1) <= _MAX_POSITIONS
 
-    def _outputs(self, inputs: Tensors, wanted: Sequence[str]) -> Tensors:
+    def _result(self, inputs: Tensors, wanted: Sequence[str]) -> Result:
         if not self._reference.is_rowwise(inputs):
             return self._call(self._needed(inputs, None, None), inputs, wanted)
         length = self._reference.length(inputs)
         if self._padding and length and hides_padding(inputs[self._padding.mask]):
             with suppress(_RefusedError):
-                outputs = self._by_rows(inputs, wanted, self._lengths(length))
-                if all_finite(outputs):
-                    return outputs
+                result = self._by_rows(inputs, wanted, self._lengths(length))
+                if all_finite(result.outputs):
+                    return result
         return self._by_rows(inputs, wanted, [length])
 
     def _lengths(self, length: int) -> list[int | None]:
@@ -127,25 +127,36 @@ class Ladder(Worker):
             standing,
         ]
 
-    def _by_rows(self, inputs: Tensors, wanted: Sequence[str], lengths: Sequence[int | None]) -> Tensors:
-        total, own_length = len(next(iter(inputs.values()))), self._reference.length(inputs)
+    def _by_rows(self, inputs: Tensors, wanted: Sequence[str], lengths: Sequence[int | None]) -> Result:
+        total = len(next(iter(inputs.values())))
         parts, start = [], 0
         while start < total:
             shapes = self._choose(inputs, total - start, lengths)
-            rows = next(iter(shapes.values()))[0]
-            count = min(rows, total - start)
-            piece = {name: tensor[start : start + count] for name, tensor in inputs.items()}
-            piece = filled(piece, rows) if count < rows else piece
-            if self._padding and own_length and shapes[self._padding.mask][1] != own_length:
-                piece = lengthened(piece, self._padding, shapes[self._padding.mask][1])
-                outputs = shortened(self._call(shapes, piece, wanted), self._padding, own_length)
-            else:
-                outputs = self._call(shapes, piece, wanted)
-            parts.append({name: tensor[:count] for name, tensor in outputs.items()})
-            start += count
+            stop = start + next(iter(shapes.values()))[0]
+            piece = {name: tensor[start:stop] for name, tensor in inputs.items()}
+            parts.append(self._fitted(shapes, piece, wanted))
+            start = stop
         if len(parts) == 1:
             return parts[0]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return Result(
+            {name: np.concatenate([part.outputs[name] for part in parts]) for name in parts[0].outputs},
+            ",".join(dict.fromkeys(part.device for part in parts)),
+        )
+
+    def _fitted(self, shapes: Shapes, piece: Tensors, wanted: Sequence[str]) -> Result:
+        """Runs the piece on a rung that may have more rows, and a greater length."""
+        rows, count = next(iter(shapes.values()))[0], len(next(iter(piece.values())))
+        own_length = self._reference.length(piece)
+        piece = filled(piece, rows) if count < rows else piece
+        if self._padding and own_length and shapes[self._padding.mask][1] != own_length:
+            result = self._call(
+                shapes, lengthened(piece, self._padding, shapes[self._padding.mask][1]), wanted
+            )
+            outputs = shortened(result.outputs, self._padding, own_length)
+        else:
+            result = self._call(shapes, piece, wanted)
+            outputs = result.outputs
+        return Result({name: tensor[:count] for name, tensor in outputs.items()}, result.device)
 
     def _choose(self, inputs: Tensors, rows_left: int, lengths: Sequence[int | None]) -> Shapes:
         row_counts = [rows for rows in self._rows[::-1] if rows * _LEAST_FILL <= rows_left] or self._rows[:1]
@@ -174,7 +185,7 @@ class Ladder(Worker):
             self._reference.run(inputs)  # What the CPU refuses is not worth compiling for.
         return shapes
 
-    def _call(self, shapes: Shapes, inputs: Tensors, wanted: Sequence[str]) -> Tensors:
+    def _call(self, shapes: Shapes, inputs: Tensors, wanted: Sequence[str]) -> Result:
         try:
             with self._rungs.use(shapes) as rung:
                 result = rung.run(Batch(inputs, wanted))
@@ -185,7 +196,7 @@ class Ladder(Worker):
             raise ModelError(f"{message}; see the server's log") from None
         if result.errors:
             raise result.errors[0]
-        return result.outputs
+        return result
 
 
 class _RefusedError(InvalidInputError):
