@@ -106,3 +106,10 @@ def test_a_device_that_takes_nothing_is_not_credited_with_the_reply(tmp_path):
     path = graphs.save(tmp_path, "odd (float[rows, 3, 3] x) => (float[rows] y) { y = Det(x) }")
     with batchline.load(path, device="qnn", min_offload=0) as model:
         assert (model.placement.offload, model.infer(rows_of(2, 3, 3)).device) == (0, "cpu")
+
+
+def test_an_empty_input_is_answered_without_compiling(tmp_path):
+    with batchline.load(graphs.save(tmp_path, dense()), device="qnn") as model:
+        reply = model.infer(rows_of(0, 4), ["z"])
+        assert (reply.device, list(reply.outputs), reply["z"].shape) == ("cpu", ["z"], (0, 4))
+        assert len(model.placement.shapes) == 1

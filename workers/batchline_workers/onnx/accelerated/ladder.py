@@ -108,6 +108,10 @@ class Ladder(Worker):
         return rows == self._rows[0] or rows * (length or 1) <= _MAX_POSITIONS
 
     def _result(self, inputs: Tensors, wanted: Sequence[str]) -> Result:
+        if inputs and not any(tensor.size for tensor in inputs.values()):
+            # There is nothing to offload, and a compiler may crash on such shapes.
+            outputs = self._reference.run(inputs)
+            return Result({name: outputs[name] for name in wanted if name in outputs}, "cpu")
         if not self._reference.is_rowwise(inputs):
             return self._call(self._needed(inputs, None, None), inputs, wanted)
         length = self._reference.length(inputs)
