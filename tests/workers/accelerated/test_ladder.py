@@ -113,3 +113,11 @@ def test_an_empty_input_is_answered_without_compiling(tmp_path):
         reply = model.infer(rows_of(0, 4), ["z"])
         assert (reply.device, list(reply.outputs), reply["z"].shape) == ("cpu", ["z"], (0, 4))
         assert len(model.placement.shapes) == 1
+
+
+def test_an_integer_that_the_device_would_cut_short_is_refused(tmp_path):
+    path = graphs.save(tmp_path, "twice (int64[rows, 1] x) => (int64[rows, 1] y) { y = Add(x, x) }")
+    with batchline.load(path, device="qnn") as model:
+        assert model.infer({"x": [[-(2**29)]]})["y"].tolist() == [[-(2**30)]]
+        with pytest.raises(batchline.InvalidInputError, match=f"qnn can hold.* got {2**33 + 5}"):
+            model.infer({"x": [[2**33 + 5]]})

@@ -38,6 +38,8 @@ class Provider:
     """It refuses free dimensions, or stops to compile for each new shape."""
     saves_compiled: bool = False
     """It can write what it compiled as a model of EPContext nodes."""
+    narrows_integers: bool = False
+    """It drops the upper half of a 64-bit integer."""
     concurrency: int = 1
     behind: str = ""
     """The provider that takes the nodes which this one leaves."""
@@ -168,6 +170,7 @@ PROVIDERS = (
         {"npu": Runtime(("libcdsprpc",), "install Qualcomm's FastRPC libraries")},
         install="pip install 'batchline[qnn]'",
         plugin="onnxruntime_qnn",
+        narrows_integers=True,
         static_shapes=True,
         saves_compiled=True,
         options={"backend_type": "htp", "offload_graph_io_quantization": "0"},

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from batchline_protos.datatypes import Tensors
+import numpy as np
+
+from batchline_protos.datatypes import DTYPES, Array, Tensors
 from batchline_protos.errors import InvalidInputError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
@@ -17,6 +19,8 @@ from batchline_workers.onnx.accelerated.reference import Reference
 from batchline_workers.onnx.accelerated.rungs import Shapes
 from batchline_workers.onnx.profiling.accelerated import IsolatedSession, run_profiled
 from batchline_workers.worker import Loaded, Worker, WorkerOptions
+
+_HALVES = {DTYPES["INT64"]: np.iinfo("int32"), DTYPES["UINT64"]: np.iinfo("uint32")}
 
 
 class AcceleratedWorker(Worker):
@@ -35,7 +39,7 @@ class AcceleratedWorker(Worker):
         return replace(facts, placement=self.placement() or facts.placement, tolerance=self.options.tolerance)
 
     def run(self, batch: Batch) -> Result:
-        self._check_indices(batch.inputs)
+        self._check_integers(batch.inputs)
         return run_profiled(self._inner.run, batch) if batch.profile else self._inner.run(batch)
 
     def compile(self) -> Iterator[tuple[int, int]]:
@@ -59,16 +63,25 @@ class AcceleratedWorker(Worker):
         )
         return IsolatedSession(self.path, self.options, task, reference.facts)
 
-    def _check_indices(self, inputs: Tensors) -> None:
+    def _check_integers(self, inputs: Tensors) -> None:
         """The CPU refuses an index outside its table, where devices answer with something else. Those that
         compile a graph don't count negative ones from the end."""
         for name, size in self._reference.table_sizes.items():
-            indices, lowest = inputs.get(name), 0 if self._provider.static_shapes else -size
-            if indices is not None and indices.size and not lowest <= indices.min() <= indices.max() < size:
-                came = indices.min() if indices.min() < lowest else indices.max()
-                raise InvalidInputError(
-                    f"input {name!r}: expected indices from {lowest} to {size - 1}, got {came}"
+            if name in inputs:
+                _check_range(
+                    name, inputs[name], "indices", 0 if self._provider.static_shapes else -size, size - 1
                 )
+        for name, tensor in inputs.items() if self._provider.narrows_integers else ():
+            if half := _HALVES.get(tensor.dtype):
+                _check_range(
+                    name, tensor, f"integers that {self._provider.name} can hold,", half.min, half.max
+                )
+
+
+def _check_range(name: str, tensor: Array, what: str, lowest: int, highest: int) -> None:
+    if tensor.size and not lowest <= tensor.min() <= tensor.max() <= highest:
+        came = tensor.min() if tensor.min() < lowest else tensor.max()
+        raise InvalidInputError(f"input {name!r}: expected {what} from {lowest} to {highest}, got {came}")
 
 
 def _trial_shapes(reference: Reference) -> Shapes:
