@@ -147,3 +147,12 @@ def test_an_xmodel_is_bundled_with_its_custom_operators(tmp_path, command):
         file.unlink()
     with batchline.load(path.parent) as model:
         assert model.infer({"a": filled(1), "b": filled(5)})["second"].tolist() == filled(-3).tolist()
+
+
+def test_a_program_that_is_given_an_optional_input_opens_again(tmp_path):
+    model = "m (float[1, 4] x, float[4] b) => (float[1, 4] y) <float[4] b = {1, 2, 3, 4}> { y = Add(x, b) }"
+    path, inputs = graphs.save(tmp_path, model), INPUTS | {"b": np.full(4, 8, np.float32)}
+    for expected in ("compiled", "cache"):
+        with batchline.load(path, device="qnn", cache_dir=str(tmp_path / "cache")) as loaded:
+            np.testing.assert_allclose(loaded.infer(inputs)["y"], INPUTS["x"] + 8, rtol=1e-3)
+            assert loaded.placement.shapes[1].origin == expected
