@@ -38,10 +38,12 @@ class FileStamps:
     def add(self, paths: Iterable[Path]) -> None:
         self._stamps |= {path.absolute(): _stamp(path) for path in paths}
 
+    def changed(self) -> list[Path]:
+        return [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
+
     def require_unchanged(self) -> None:
-        for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
-                raise ModelError(f"{path.name} has changed since it was loaded; load the model again")
+        if changed := self.changed():
+            raise ModelError(f"{changed[0].name} has changed since it was loaded; load the model again")
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

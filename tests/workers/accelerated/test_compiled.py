@@ -156,3 +156,21 @@ def test_a_program_that_is_given_an_optional_input_opens_again(tmp_path):
         with batchline.load(path, device="qnn", cache_dir=str(tmp_path / "cache")) as loaded:
             np.testing.assert_allclose(loaded.infer(inputs)["y"], INPUTS["x"] + 8, rtol=1e-3)
             assert loaded.placement.shapes[1].origin == expected
+
+
+def test_nothing_is_compiled_from_weights_that_changed_after_the_load(tmp_path, caplog):
+    def save(gain):
+        model = graphs.parse(
+            "m (float[rows, length, 4] x) => (float[rows, length, 4] y) { y = MatMul(x, w) }"
+        )
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype=np.float32) * gain, "w"))
+        save_apart(model, tmp_path / "m.onnx")
+
+    save(1)
+    with batchline.load(tmp_path / "m.onnx", device="qnn", cache_dir=str(tmp_path / "cache")) as model:
+        save(1)
+        assert model.infer({"x": np.ones((1, 2, 4), np.float32)}).device == "qnn"
+        save(1.01)
+        with pytest.raises(batchline.ModelError):
+            model.infer({"x": np.ones((1, 3, 4), np.float32)})
+    assert "weights has changed since it was loaded" in caplog.text

@@ -132,6 +132,7 @@ class Proof:
         witness = Witness(self.device, self._scratch)
         with witness.watching(settings) as provider_options:
             session, seconds = self._open(model.SerializeToString(), settings, provider_options)
+        self._program.require_same_weights()
         error = self.checked_error(session)
         kernels = _kernels(session)
         placement = witness.account(model, self._trial.shapes, session.native, kernels)
