@@ -150,3 +150,11 @@ def test_stopping_leaves_no_process_and_no_file(serve, path, tmp_path, variables
     assert children
     assert not any(child.is_running() for child in children)
     assert not list(scratch.glob("batchline-*"))
+
+
+def test_what_was_cached_under_looser_limits_must_pass_the_whole_proof(command, tmp_path, faults):
+    (faults / "one scale").touch()
+    path = graphs.save(tmp_path, dense(rows=3))
+    assert command("explain", path, *ON_QNN).returncode == 0
+    assert list((tmp_path / "cache").iterdir())
+    assert "beside a row of extreme values" in command("serve", "--check", path, *ON_QNN).stderr

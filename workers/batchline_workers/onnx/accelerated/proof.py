@@ -76,7 +76,8 @@ class Proof:
         return self._allowed(self._trial.errors(outputs))
 
     def _check_neighbours(self, session: Session) -> None:
-        for inputs in self._trial.beside_extremes():
+        """Where shapes are free, the server's probe does this."""
+        for inputs in self._trial.beside_extremes() if self.device.provider.static_shapes else ():
             try:
                 outputs = session.run(inputs, list(self._trial.expected))
             except Exception:  # Refusing such a row is safe, as the batch is then taken apart.
@@ -110,6 +111,7 @@ class Proof:
                 error = self.checked_error(session)
                 if _count(_kernels(session)) != record.kernels:
                     raise SetupError("it no longer runs on the device as it did")
+                self._check_neighbours(session)
             except SetupError as reason:
                 if origin == "bundle":
                     raise
@@ -137,8 +139,7 @@ class Proof:
         kernels = _kernels(session)
         placement = witness.account(model, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
-        if self.device.provider.static_shapes:
-            self._check_neighbours(session)
+        self._check_neighbours(session)
         if self._options.cache_dir and compiled.exists():
             cache.store(
                 self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled.parent
