@@ -84,7 +84,7 @@ class Rungs:
             if len(self._wishes) >= _MAX_COUNTED_SHAPES:
                 self._wishes.clear()
             self._wishes[key] += 1
-            if self._wishes[key] >= times and (len(self._entries) < MAX_RUNGS or self._victim(_IDLE_SECONDS)):
+            if self._wishes[key] >= times and len(self._entries) - len(self._idle(_IDLE_SECONDS)) < MAX_RUNGS:
                 del self._wishes[key]
                 self._queue(shapes, permanent=False)
 
@@ -139,14 +139,15 @@ class Rungs:
             del self._refused[key]
         return self._refused.get(key)
 
-    def _victim(self, idle_seconds: float) -> _Entry | None:
-        since = time.monotonic() - idle_seconds
+    def _idle(self, seconds: float) -> list[_Entry]:
+        """Those that may be given up, the least recently used first."""
+        since = time.monotonic() - seconds
         idle = [
             entry
             for entry in self._entries.values()
             if entry.facts and not (entry.permanent or entry.users) and entry.touched <= since
         ]
-        return min(idle, key=lambda entry: entry.touched, default=None)
+        return sorted(idle, key=lambda entry: entry.touched)
 
     def _compile_all(self) -> None:
         while True:
@@ -161,7 +162,7 @@ class Rungs:
     def _make_room(self) -> None:
         while True:
             with self._changed:
-                victim = self._victim(0) if len(self._entries) > MAX_RUNGS else None
+                victim = next(iter(self._idle(0)), None) if len(self._entries) > MAX_RUNGS else None
                 if victim is None or victim.worker is None:
                     return
                 del self._entries[_key(victim.shapes)]

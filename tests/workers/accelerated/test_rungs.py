@@ -1,0 +1,32 @@
+"""Which rungs are compiled, with workers that stand in for a device's."""
+
+import threading
+from contextlib import closing
+from pathlib import Path
+
+from batchline_workers.onnx.accelerated import rungs
+from batchline_workers.worker import Worker, WorkerOptions
+from tests.servers import wait_until
+
+
+def test_one_idle_rung_makes_room_for_one_wish(monkeypatch):
+    monkeypatch.setattr(rungs, "MAX_RUNGS", 3)
+    monkeypatch.setattr(rungs, "_IDLE_SECONDS", 0)
+    compiling, finish = threading.Event(), threading.Event()
+
+    def new_worker(shapes):
+        if shapes["x"] == (3,):
+            compiling.set()
+            finish.wait()
+        return Worker(Path("model"), WorkerOptions())
+
+    with closing(rungs.Rungs("model", new_worker)) as ladder:
+        ladder.start({"x": (1,)})
+        for size in (2, 3):
+            ladder.wish({"x": (size,)}, 1)
+        wait_until(compiling.is_set)
+        for size in range(4, 100):
+            ladder.wish({"x": (size,)}, 1)
+        queued = [rung.inputs["x"] for rung in ladder.report() if rung.state == "compiling"]
+        finish.set()
+    assert queued == [(3,), (4,)]
