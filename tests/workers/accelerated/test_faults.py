@@ -158,3 +158,12 @@ def test_what_was_cached_under_looser_limits_must_pass_the_whole_proof(command, 
     assert command("explain", path, *ON_QNN).returncode == 0
     assert list((tmp_path / "cache").iterdir())
     assert "beside a row of extreme values" in command("serve", "--check", path, *ON_QNN).stderr
+
+
+@pytest.mark.parametrize("flags", [ON_QNN, WITH_FALLBACK])
+def test_the_other_rungs_stand_in_for_one_that_cannot_restart(serve, path, faults, flags):
+    server = serve(path, *flags)
+    wait_until(lambda: device_of(server, rows=4) and "ready for [4, 4]" in server.log)
+    (faults / "crash at 4x4").touch()
+    assert device_of(server, rows=4) == "qnn"
+    assert [rung["state"] for rung in placement(server)["shapes"]] == ["ready", "refused"]

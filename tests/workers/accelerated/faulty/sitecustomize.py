@@ -33,6 +33,8 @@ def _install():
             first = next(iter(feed.values()))
             if (first == POISON).any() or _has("crash"):
                 os._exit(70)
+            if _has(f"crash at {'x'.join(map(str, first.shape))}"):
+                os._exit(70)
             self.spoilt |= bool((first == STICKY).any())
             if self.spoilt or _has("gone"):
                 raise RuntimeError("the device is gone")

@@ -138,8 +138,13 @@ class Ladder(Worker):
             shapes = self._choose(inputs, total - start, lengths)
             stop = start + next(iter(shapes.values()))[0]
             piece = {name: tensor[start:stop] for name, tensor in inputs.items()}
-            parts.append(self._fitted(shapes, piece, wanted))
-            start = stop
+            try:
+                parts.append(self._fitted(shapes, piece, wanted))
+                start = stop
+            except UnavailableError as error:
+                if shapes == self._reference.shapes(inputs, self._rows[0], lengths[-1]):
+                    raise
+                self._rungs.give_up(shapes, error)  # Another one fits.
         if len(parts) == 1:
             return parts[0]
         return Result(
@@ -198,8 +203,10 @@ class Ladder(Worker):
             if isinstance(reason, UnfitError):
                 raise _RefusedError(f"{message}: {reason}") from None
             raise ModelError(f"{message}; see the server's log") from None
-        if result.errors:
-            raise result.errors[0]
+        if error := result.errors.get(0):
+            if self.options.fallback and isinstance(error, UnavailableError):
+                self._rungs.give_up(shapes, error)  # Later batches go to the CPU without waiting for it.
+            raise error
         return result
 
 

@@ -36,7 +36,7 @@ class _Entry:
     permanent: bool
     worker: Worker | None = None
     facts: ModelFacts | None = None
-    refusal: SetupError | None = None
+    refusal: SetupError | UnavailableError | None = None
     users: int = 0
     touched: float = 0
 
@@ -57,7 +57,7 @@ class Rungs:
 
     def start(self, shapes: Shapes) -> ModelFacts:
         """Compiles the first rung, which is never given up. Raises SetupError."""
-        self._entries[_key(shapes)] = entry = _Entry(shapes, permanent=True)
+        self._first = self._entries[_key(shapes)] = entry = _Entry(shapes, permanent=True)
         facts = entry.facts = self._load(entry)
         self._thread.start()
         return facts
@@ -90,7 +90,8 @@ class Rungs:
 
     @contextmanager
     def use(self, shapes: Shapes) -> Iterator[Worker]:
-        """Waits for the rung to be compiled, if need be. Raises SetupError if the device refuses it."""
+        """Waits for the rung to be compiled, if need be. Raises SetupError if the device refuses it, and
+        UnavailableError if it was given up."""
         key = _key(shapes)
         with self._changed:
             entry = self._entries.get(key) or self._refusal(key) or self._queue(shapes, permanent=False)
@@ -99,16 +100,29 @@ class Rungs:
                 self._to_compile.appendleft(entry)
             entry.users += 1
             self._changed.wait_for(lambda: entry.facts or entry.refusal or self._closed)
+            worker = entry.worker
         try:
             if entry.refusal:
                 raise type(entry.refusal)(str(entry.refusal))
-            if self._closed or entry.worker is None:
+            if self._closed or worker is None:
                 raise UnavailableError("the model is stopping")
-            yield entry.worker
+            yield worker
         finally:
             with self._changed:
                 entry.users -= 1
-                entry.touched = time.monotonic()
+                if not entry.refusal:  # Asking again must not put off the next try.
+                    entry.touched = time.monotonic()
+
+    def give_up(self, shapes: Shapes, reason: UnavailableError) -> None:
+        """For a rung whose process can't restart. It may be compiled again later. The first one stays."""
+        with self._changed:
+            entry = self._entries.get(_key(shapes))
+            if not (entry and entry.facts and (worker := entry.worker)) or entry is self._first:
+                return
+            self._refuse(entry, UnavailableError(str(reason)))
+        worker.close()
+        if not self._closed:
+            log.warning("%s does without its rung for %s: %s", self._name, described_shapes(shapes), reason)
 
     def report(self) -> tuple[Rung, ...]:
         with self._changed:
@@ -129,6 +143,12 @@ class Rungs:
         self._to_compile.append(entry)
         self._changed.notify_all()
         return entry
+
+    def _refuse(self, entry: _Entry, reason: SetupError | UnavailableError) -> None:
+        entry.worker, entry.facts, entry.refusal, entry.touched = None, None, reason, time.monotonic()
+        self._refused[_key(entry.shapes)] = self._entries.pop(_key(entry.shapes))
+        if len(self._refused) > _MAX_REFUSALS:
+            del self._refused[next(iter(self._refused))]
 
     def _refusal(self, key: _Key) -> _Entry | None:
         """One that may have been a passing fault is forgotten after a while."""
@@ -177,12 +197,9 @@ class Rungs:
             if entry.worker:
                 entry.worker.close()
         with self._changed:
-            entry.facts, entry.refusal, entry.touched = facts, refusal, time.monotonic()
+            entry.facts, entry.touched = facts, time.monotonic()
             if refusal:
-                entry.worker = None
-                self._refused[_key(entry.shapes)] = self._entries.pop(_key(entry.shapes))
-                if len(self._refused) > _MAX_REFUSALS:
-                    del self._refused[next(iter(self._refused))]
+                self._refuse(entry, refusal)
             self._changed.notify_all()
         if facts:
             log.info(
