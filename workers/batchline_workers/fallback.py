@@ -158,6 +158,9 @@ class FallbackWorker(Worker):
                 return
             self._held = worker = self._new_device()
         facts = worker.load()
+        if self._closed.is_set():
+            worker.close()  # It may have been closed before it had started anything.
+            return
         with self._lock:
             self._device, self._serving_since = Loaded(worker, facts), time.monotonic()
             self._update(active=False, retrying=False)
