@@ -174,3 +174,9 @@ def test_nothing_is_compiled_from_weights_that_changed_after_the_load(tmp_path, 
         with pytest.raises(batchline.ModelError):
             model.infer({"x": np.ones((1, 3, 4), np.float32)})
     assert "weights has changed since it was loaded" in caplog.text
+
+
+def test_a_model_that_is_compiled_already_is_refused_with_the_fix(tmp_path):
+    path = graphs.save(tmp_path, "m (float[1] x) => (float[1] y) { y = com.microsoft.EPContext(x) }")
+    with pytest.raises(batchline.SetupError, match=r"already compiled.*give the original"):
+        batchline.load(path, device="qnn")

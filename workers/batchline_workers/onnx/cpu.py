@@ -10,7 +10,7 @@ import onnx
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from batchline_protos.datatypes import Tensors
-from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError
+from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError, SetupError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_workers.onnx import graph, trials
@@ -36,6 +36,11 @@ class CpuWorker(Worker):
     def load(self) -> ModelFacts:
         self._files = FileStamps([self.path])
         model = graph.read_model(self.path)
+        if any(node.op_type == "EPContext" for node in model.graph.node):
+            raise SetupError(
+                "it is already compiled for a device (it has EPContext nodes), so its answers can't be checked "
+                "on the CPU; give the original model, which `batchline compile` can compile ahead"
+            )
         self._files.add(self.path.parent / name for name in graph.external_files(model))
         return self.load_graph(model, from_file=True)
 
