@@ -113,6 +113,8 @@ def test_an_empty_input_is_answered_without_compiling(tmp_path):
         reply = model.infer(rows_of(0, 4), ["z"])
         assert (reply.device, list(reply.outputs), reply["z"].shape) == ("cpu", ["z"], (0, 4))
         assert len(model.placement.shapes) == 1
+        with pytest.raises(batchline.ModelError, match="nothing ran on the device"):
+            model.infer(rows_of(0, 4), profile=True)
 
 
 def test_an_integer_that_the_device_would_cut_short_is_refused(tmp_path):

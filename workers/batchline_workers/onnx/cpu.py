@@ -38,8 +38,8 @@ class CpuWorker(Worker):
         model = graph.read_model(self.path)
         if any(node.op_type == "EPContext" for node in model.graph.node):
             raise SetupError(
-                "it is already compiled for a device (it has EPContext nodes), so its answers can't be checked "
-                "on the CPU; give the original model, which `batchline compile` can compile ahead"
+                "it is already compiled for a device (it has EPContext nodes), so its answers can't be "
+                "checked on the CPU; give the original model, which `batchline compile` can compile ahead"
             )
         self._files.add(self.path.parent / name for name in graph.external_files(model))
         return self.load_graph(model, from_file=True)

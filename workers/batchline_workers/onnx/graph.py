@@ -58,7 +58,7 @@ def fp32_twins(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]
 
 
 def pin_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
-    """Fixes these inputs' shapes, and drops their defaults. Any other input that has one becomes a constant."""
+    """Fixes these inputs' shapes, and drops their defaults. Any other default becomes a constant."""
     defaults = {tensor.name for tensor in model.graph.initializer}
     for tensor in [tensor for tensor in model.graph.initializer if tensor.name in shapes]:
         model.graph.initializer.remove(tensor)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from batchline_protos.errors import ModelError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_protos.placement import described_shapes
@@ -64,6 +65,8 @@ def run_profiled(run: Callable[[Batch], Result], batch: Batch) -> Result:
 
 
 def _first_call(calls: list[tuple[IsolatedSession, Batch]], batch: Batch) -> Profile:
+    if not calls:
+        raise ModelError("its inputs are empty, so nothing ran on the device")
     session, first = calls[0]
     profile = session.profile(first)
     ran, given = ({name: tensor.shape for name, tensor in each.inputs.items()} for each in (first, batch))
