@@ -180,3 +180,11 @@ def test_a_model_that_is_compiled_already_is_refused_with_the_fix(tmp_path):
     path = graphs.save(tmp_path, "m (float[1] x) => (float[1] y) { y = com.microsoft.EPContext(x) }")
     with pytest.raises(batchline.SetupError, match=r"already compiled.*give the original"):
         batchline.load(path, device="qnn")
+
+
+def test_a_bundle_of_which_the_device_takes_nothing_loads(tmp_path, command):
+    path = graphs.save(tmp_path, "odd (float[1, 3, 3] x) => (float[1] y) { y = Det(x) }")
+    flags = ("--device", "qnn", "--min-offload", 0, "--output", tmp_path / "odd.batchline")
+    assert command("compile", path, *flags).returncode == 0
+    with batchline.load(tmp_path / "odd.batchline") as model:
+        assert model.infer({"x": np.eye(3, dtype=np.float32)[None]}).device == "cpu"

@@ -105,6 +105,8 @@ class Proof:
                 raise UnfitError("the bundle's program was compiled with other settings; compile it again")
             if record is None:
                 continue
+            if not (self._scratch / origin / _COMPILED).exists():
+                return None  # The device took no node, so there was no program to keep.
             self._options.require_offload(record.placement)
             try:
                 session, seconds = self._open(self._scratch / origin / _COMPILED, self._settings(None), {})
@@ -140,7 +142,7 @@ class Proof:
         placement = witness.account(model, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
         self._check_neighbours(session)
-        if self._options.cache_dir and compiled.exists():
+        if self._options.cache_dir and compiled.parent.exists():
             cache.store(
                 self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled.parent
             )
