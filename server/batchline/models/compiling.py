@@ -38,9 +38,12 @@ def compile_bundle(source: ModelSource, output: Path, on_progress: Callable[[int
             placement = loaded.placement
         ready = tuple(rung for rung in placement.shapes if rung.state == "ready")
         stored = msgspec.structs.replace(placement, shapes=ready)
-        write_bundle(
-            output, files, sorted(Path(compiled).iterdir()), _stored_options(source, placement), stored
-        )
+        programs = sorted(Path(compiled).iterdir())
+        try:
+            write_bundle(output, files, programs, _stored_options(source, placement), stored)
+        except OSError as error:
+            # The error names the draft, which the user has never heard of.
+            raise SetupError(f"{output} can't be written: {error.strerror}") from None
     return placement
 
 

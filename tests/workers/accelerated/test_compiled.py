@@ -1,5 +1,6 @@
 """The compile cache, and bundles."""
 
+import errno
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ import onnx
 import pytest
 
 import batchline
+from batchline.models.compiling import compile_bundle
+from batchline.models.source import find_model
 from batchline_protos.placement import Placement
 from batchline_workers.archive import write_archive
 from batchline_workers.onnx.accelerated import cache
@@ -188,3 +191,13 @@ def test_a_bundle_of_which_the_device_takes_nothing_loads(tmp_path, command):
     assert command("compile", path, *flags).returncode == 0
     with batchline.load(tmp_path / "odd.batchline") as model:
         assert model.infer({"x": np.eye(3, dtype=np.float32)[None]}).device == "cpu"
+
+
+def test_an_output_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    def full(path, _):
+        raise OSError(errno.ENOSPC, "No space left on device", "a.draft")
+
+    monkeypatch.setattr("batchline.models.bundle.write_archive", full)
+    source = find_model(graphs.save(tmp_path, dense()), {"device": "cpu"})
+    with pytest.raises(batchline.SetupError, match=r"dense\.batchline can't be written: No space"):
+        compile_bundle(source, tmp_path / "dense.batchline", print)
