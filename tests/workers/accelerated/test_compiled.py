@@ -1,5 +1,6 @@
 """The compile cache, and bundles."""
 
+import errno
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ import onnx
 import pytest
 
 import batchline
+from batchline.models.compiling import compile_bundle
+from batchline.models.source import find_model
 from batchline_protos.placement import Placement
 from batchline_workers.archive import write_archive
 from batchline_workers.onnx.accelerated import cache
@@ -147,3 +150,54 @@ def test_an_xmodel_is_bundled_with_its_custom_operators(tmp_path, command):
         file.unlink()
     with batchline.load(path.parent) as model:
         assert model.infer({"a": filled(1), "b": filled(5)})["second"].tolist() == filled(-3).tolist()
+
+
+def test_a_program_that_is_given_an_optional_input_opens_again(tmp_path):
+    model = "m (float[1, 4] x, float[4] b) => (float[1, 4] y) <float[4] b = {1, 2, 3, 4}> { y = Add(x, b) }"
+    path, inputs = graphs.save(tmp_path, model), INPUTS | {"b": np.full(4, 8, np.float32)}
+    for expected in ("compiled", "cache"):
+        with batchline.load(path, device="qnn", cache_dir=str(tmp_path / "cache")) as loaded:
+            np.testing.assert_allclose(loaded.infer(inputs)["y"], INPUTS["x"] + 8, rtol=1e-3)
+            assert loaded.placement.shapes[1].origin == expected
+
+
+def test_nothing_is_compiled_from_weights_that_changed_after_the_load(tmp_path, caplog):
+    def save(gain):
+        model = graphs.parse(
+            "m (float[rows, length, 4] x) => (float[rows, length, 4] y) { y = MatMul(x, w) }"
+        )
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype=np.float32) * gain, "w"))
+        save_apart(model, tmp_path / "m.onnx")
+
+    save(1)
+    with batchline.load(tmp_path / "m.onnx", device="qnn", cache_dir=str(tmp_path / "cache")) as model:
+        save(1)
+        assert model.infer({"x": np.ones((1, 2, 4), np.float32)}).device == "qnn"
+        save(1.01)
+        with pytest.raises(batchline.ModelError):
+            model.infer({"x": np.ones((1, 3, 4), np.float32)})
+    assert "weights has changed since it was loaded" in caplog.text
+
+
+def test_a_model_that_is_compiled_already_is_refused_with_the_fix(tmp_path):
+    path = graphs.save(tmp_path, "m (float[1] x) => (float[1] y) { y = com.microsoft.EPContext(x) }")
+    with pytest.raises(batchline.SetupError, match=r"already compiled.*give the original"):
+        batchline.load(path, device="qnn")
+
+
+def test_a_bundle_of_which_the_device_takes_nothing_loads(tmp_path, command):
+    path = graphs.save(tmp_path, "odd (float[1, 3, 3] x) => (float[1] y) { y = Det(x) }")
+    flags = ("--device", "qnn", "--min-offload", 0, "--output", tmp_path / "odd.batchline")
+    assert command("compile", path, *flags).returncode == 0
+    with batchline.load(tmp_path / "odd.batchline") as model:
+        assert model.infer({"x": np.eye(3, dtype=np.float32)[None]}).device == "cpu"
+
+
+def test_an_output_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    def full(path, _):
+        raise OSError(errno.ENOSPC, "No space left on device", "a.draft")
+
+    monkeypatch.setattr("batchline.models.bundle.write_archive", full)
+    source = find_model(graphs.save(tmp_path, dense()), {"device": "cpu"})
+    with pytest.raises(batchline.SetupError, match=r"dense\.batchline can't be written: No space"):
+        compile_bundle(source, tmp_path / "dense.batchline", print)

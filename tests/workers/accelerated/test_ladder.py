@@ -100,3 +100,26 @@ def test_a_sample_sets_the_first_shape(tmp_path):
     np.savez(tmp_path / "real.npz", x=np.ones(3, np.float32))
     with pytest.raises(batchline.SetupError, match=r"--sample.*rank 2"):
         batchline.load(tmp_path)
+
+
+def test_a_device_that_takes_nothing_is_not_credited_with_the_reply(tmp_path):
+    path = graphs.save(tmp_path, "odd (float[rows, 3, 3] x) => (float[rows] y) { y = Det(x) }")
+    with batchline.load(path, device="qnn", min_offload=0) as model:
+        assert (model.placement.offload, model.infer(rows_of(2, 3, 3)).device) == (0, "cpu")
+
+
+def test_an_empty_input_is_answered_without_compiling(tmp_path):
+    with batchline.load(graphs.save(tmp_path, dense()), device="qnn") as model:
+        reply = model.infer(rows_of(0, 4), ["z"])
+        assert (reply.device, list(reply.outputs), reply["z"].shape) == ("cpu", ["z"], (0, 4))
+        assert len(model.placement.shapes) == 1
+        with pytest.raises(batchline.ModelError, match="nothing ran on the device"):
+            model.infer(rows_of(0, 4), profile=True)
+
+
+def test_an_integer_that_the_device_would_cut_short_is_refused(tmp_path):
+    path = graphs.save(tmp_path, "twice (int64[rows, 1] x) => (int64[rows, 1] y) { y = Add(x, x) }")
+    with batchline.load(path, device="qnn") as model:
+        assert model.infer({"x": [[-(2**29)]]})["y"].tolist() == [[-(2**30)]]
+        with pytest.raises(batchline.InvalidInputError, match=f"qnn can hold.* got {2**33 + 5}"):
+            model.infer({"x": [[2**33 + 5]]})

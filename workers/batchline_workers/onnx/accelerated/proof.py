@@ -76,7 +76,8 @@ class Proof:
         return self._allowed(self._trial.errors(outputs))
 
     def _check_neighbours(self, session: Session) -> None:
-        for inputs in self._trial.beside_extremes():
+        """Where shapes are free, the server's probe does this."""
+        for inputs in self._trial.beside_extremes() if self.device.provider.static_shapes else ():
             try:
                 outputs = session.run(inputs, list(self._trial.expected))
             except Exception:  # Refusing such a row is safe, as the batch is then taken apart.
@@ -104,12 +105,15 @@ class Proof:
                 raise UnfitError("the bundle's program was compiled with other settings; compile it again")
             if record is None:
                 continue
+            if not (self._scratch / origin / _COMPILED).exists():
+                return None  # The device took no node, so there was no program to keep.
             self._options.require_offload(record.placement)
             try:
                 session, seconds = self._open(self._scratch / origin / _COMPILED, self._settings(None), {})
                 error = self.checked_error(session)
                 if _count(_kernels(session)) != record.kernels:
                     raise SetupError("it no longer runs on the device as it did")
+                self._check_neighbours(session)
             except SetupError as reason:
                 if origin == "bundle":
                     raise
@@ -132,13 +136,13 @@ class Proof:
         witness = Witness(self.device, self._scratch)
         with witness.watching(settings) as provider_options:
             session, seconds = self._open(model.SerializeToString(), settings, provider_options)
+        self._program.require_same_weights()
         error = self.checked_error(session)
         kernels = _kernels(session)
         placement = witness.account(model, self._trial.shapes, session.native, kernels)
         self._options.require_offload(placement)
-        if self.device.provider.static_shapes:
-            self._check_neighbours(session)
-        if self._options.cache_dir and compiled.exists():
+        self._check_neighbours(session)
+        if self._options.cache_dir and compiled.parent.exists():
             cache.store(
                 self._options.cache_dir, cache.Record(self._key, placement, _count(kernels)), compiled.parent
             )
