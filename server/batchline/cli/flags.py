@@ -53,6 +53,18 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
     return decorate
 
 
+def as_flags(overrides: Overrides) -> list[str]:
+    """The arguments that give another command the same options."""
+    flags = []
+    for option, value in overrides.items():
+        flag = _flag_name(option, is_table=isinstance(value, dict))
+        if isinstance(value, dict):
+            flags += [f"{flag}={key}={entry}" for key, entry in value.items()]
+        elif value is not False:
+            flags.append(flag if value is True else f"{flag}={value}")
+    return flags
+
+
 def _flag(field: FieldInfo) -> inspect.Parameter:
     annotated = field.type if get_origin(field.type) is Annotated else get_args(field.type)[0]
     kind, meta = get_args(annotated)
