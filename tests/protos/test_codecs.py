@@ -103,7 +103,7 @@ def test_a_large_request_is_not_misled_by_what_only_looks_like_its_data(body):
 def test_the_descriptors_are_those_of_the_proto_files(tmp_path):
     folder = Path(schemas.__file__).parent
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{folder}", f"-o{tmp_path / 'built'}"]
-    subprocess.run([*protoc, "inference.proto", "xmodel.proto"], check=True)
+    subprocess.run([*protoc, "model_config.proto", "inference.proto", "xmodel.proto"], check=True)
     assert (tmp_path / "built").read_bytes() == (folder / "descriptors.binpb").read_bytes()
 
 

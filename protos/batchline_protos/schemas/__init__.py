@@ -2,7 +2,7 @@
 
 After editing a .proto file, rebuild the descriptors in this folder:
 
-    uv run python -m grpc_tools.protoc -I. -odescriptors.binpb inference.proto xmodel.proto
+    uv run python -m grpc_tools.protoc -I. -odescriptors.binpb model_config.proto inference.proto xmodel.proto
 """
 
 from importlib.resources import files
