@@ -6,21 +6,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from batchline_batching.job import Callback, Job, Layout
+from batchline_batching.options import BatchOptions
 from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import ForbiddenError, InvalidInputError, shown
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Parameter, Request
 from batchline_protos.padding import hides_padding
 
-DEFAULT_PRIORITY = 2
 PROFILING_IS_OFF = "requests are profiled only if the server is started with --live-profiling"
-_NAMED_PRIORITIES = {"high": 1, "normal": DEFAULT_PRIORITY, "low": 3}
+_NAMED_PRIORITIES = {"high": 1, "normal": 2, "low": 3}
 _SCHEDULING_PARAMETERS = frozenset({"priority", "timeout", "profile"})
 _MAX_REMEMBERED_LAYOUTS = 4096
 
 
 class Admission:
-    def __init__(self, facts: ModelFacts, *, may_profile: bool = False) -> None:
+    def __init__(self, facts: ModelFacts, options: BatchOptions, *, may_profile: bool = False) -> None:
+        self._options = options
+        self._priority = options.default_priority
         self._may_profile = may_profile
         self._signature = facts.signature
         self._verdict = facts.verdict
@@ -43,7 +45,7 @@ class Admission:
         if layout.has_strings:
             nbytes += sum(sum(map(len, tensor.flat)) for tensor in inputs.values() if tensor.dtype.hasobject)
         job = Job(
-            request, callback, received, trace, layout, layout.rows, nbytes, DEFAULT_PRIORITY, layout.shapes
+            request, callback, received, trace, layout, layout.rows, nbytes, self._priority, layout.shapes
         )
         padding = self._verdict.padding
         if padding and layout.padded_shapes and hides_padding(inputs[padding.mask]):
@@ -51,7 +53,7 @@ class Admission:
         if request.parameters or request.input_parameters:
             if "profile" in request.parameters:
                 self._apply_profile(job)
-            _apply_parameters(job)
+            _apply_parameters(job, self._options)
         return job
 
     def _apply_profile(self, job: Job) -> None:
@@ -96,27 +98,27 @@ class Admission:
         )
 
 
-def _apply_parameters(job: Job) -> None:
+def _apply_parameters(job: Job, options: BatchOptions) -> None:
     parameters = job.request.parameters
-    job.priority = _priority(parameters.get("priority", 0))
+    job.priority = _priority(parameters.get("priority", 0), options)
     timeout = parameters.get("timeout", 0)
     if isinstance(timeout, bool | str) or not 0 <= timeout < 1 << 64 or timeout != int(timeout):
         raise InvalidInputError(f"parameter 'timeout': expected whole microseconds, got {shown(timeout)}")
     job.timeout_us = int(timeout)
     others = sorted(item for item in parameters.items() if item[0] not in _SCHEDULING_PARAMETERS)
     by_input = sorted((name, sorted(own.items())) for name, own in job.request.input_parameters.items())
-    if others or by_input or job.priority != DEFAULT_PRIORITY:
+    if others or by_input or job.priority != options.default_priority:
         # As text, 1, 1.0 and True stay apart.
         text = repr((others, by_input)) if others or by_input else ""
         job.group = (job.group, job.priority, text)
         job.nbytes += len(text)
 
 
-def _priority(value: Parameter) -> int:
+def _priority(value: Parameter, options: BatchOptions) -> int:
     if isinstance(value, str) and value.lower() in _NAMED_PRIORITIES:
         return _NAMED_PRIORITIES[value.lower()]
     if type(value) is int and value >= 0:
-        return value or DEFAULT_PRIORITY
+        return value if 0 < value <= (options.priority_levels or value) else options.default_priority
     raise InvalidInputError(
         f"parameter 'priority': expected an integer from 1 (first), 'high', 'normal' or 'low', "
         f"got {shown(value)}"

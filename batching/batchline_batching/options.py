@@ -14,6 +14,13 @@ class BatchOptions(Struct, frozen=True, kw_only=True):
     ] = 0
     max_queue: Annotated[int, Meta(ge=1, description="Most requests that wait for one model.")] = 1024
     max_queue_bytes: Annotated[int, Meta(ge=1, description="Most bytes that wait for one model.")] = 1 << 30
+    queue_timeout_ms: (
+        Annotated[float, Meta(gt=0, le=1e12, description="How long a request may wait for its batch.")] | None
+    ) = None
+    default_priority: Annotated[int, Meta(ge=1, description="For a request that gives none. 1 is first.")] = 2
+    priority_levels: (
+        Annotated[int, Meta(ge=1, description="A priority beyond this counts as the default.")] | None
+    ) = None
     lanes: (
         Annotated[int, Meta(ge=1, le=4096, description="Batches run at once. One for each CPU if not given.")]
         | None

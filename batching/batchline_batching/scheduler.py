@@ -13,6 +13,7 @@ from batchline_batching.observer import Observer
 from batchline_batching.options import BatchOptions
 from batchline_batching.planner import Plan, Planner
 from batchline_batching.queue import Queue
+from batchline_batching.queue_timeout import QueueTimeout
 from batchline_protos.errors import BatchlineError, ModelError, TooLargeError, UnavailableError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Outcome, Reply, Request
@@ -45,7 +46,7 @@ class Scheduler:
         self._loop = lanes.loop
         self._arbiter = arbiter
         self._observer = observer
-        self._admission = Admission(facts, may_profile=lanes.profiler is not None)
+        self._admission = Admission(facts, options, may_profile=lanes.profiler is not None)
         self._queue = Queue(options.max_queue, options.max_queue_bytes)
         self._planner = Planner(facts, options)
         self._size_lanes(facts)
@@ -53,6 +54,8 @@ class Scheduler:
         self._dispatch_due = False
         delay = options.max_delay_ms / 1000
         self._holder = Holder(delay, self._queue, self._planner, lanes, self.dispatch) if delay else None
+        timeout_ms = options.queue_timeout_ms
+        self._queue_timeout = QueueTimeout(timeout_ms, self._queue, lanes, self.fail) if timeout_ms else None
         self._closed = False
 
     @property
@@ -96,6 +99,8 @@ class Scheduler:
         self._queue.add(job)
         if job.timeout_us:
             job.timer = self._loop.call_later(self._seconds_left(job), self._expire, job)
+        if self._queue_timeout:
+            self._queue_timeout.arrived(job)
         if self._holder:
             self._holder.arrived(job)
         for other in displaced:
@@ -265,6 +270,8 @@ class Scheduler:
     def close(self) -> None:
         """Fails every job that has not ended, and refuses new ones."""
         self._closed = True
+        if self._queue_timeout:
+            self._queue_timeout.close()
         running = [job for plan in self._running for job in plan.jobs]
         for job in [*running, *self._queue]:
             self.fail(job, self._stopping())
