@@ -26,7 +26,7 @@ def compile_model(
 
     from batchline.models.bundle import SUFFIX
     from batchline.models.compiling import compile_bundle
-    from batchline.models.source import find_model
+    from batchline.repository.layout import find_model
     from batchline_protos.placement import described_shapes
 
     source = find_model(path, options)

@@ -47,7 +47,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show each node that the device doesn't take, with the reason, and the change that would gain most."""
-    from batchline.models.source import find_model
+    from batchline.repository.layout import find_model
 
     if as_json and form is Format.CSV:
         raise SetupError("--json and --format csv ask for different things; give one of them")

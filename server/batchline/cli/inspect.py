@@ -14,7 +14,7 @@ from batchline_protos.errors import SetupError
 def inspect(path: ModelPath, options: Overrides, as_json: AsJson = False) -> None:
     """Show a model's signature and operators, whether it runs here, and whether it batches."""
     from batchline.models.loading import describe_model, load_model
-    from batchline.models.source import find_model
+    from batchline.repository.layout import find_model
 
     source = find_model(path, options)
     description = describe_model(source)

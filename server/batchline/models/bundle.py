@@ -5,6 +5,7 @@ import tempfile
 import weakref
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,15 @@ def is_bundle(path: Path) -> bool:
         head = file.read(_SNIFFED_BYTES)
         file.seek(max(0, path.stat().st_size - _SNIFFED_BYTES))
         return path.suffix.lower() == SUFFIX or _MANIFEST.encode() in head + file.read()
+
+
+def stored_name(path: Path) -> object:
+    """The name that it was compiled under, if it is a sound bundle and was given one. Unpacks nothing."""
+    with suppress(KeyError, msgspec.DecodeError, zipfile.BadZipFile):
+        if is_bundle(path):
+            with zipfile.ZipFile(path) as archive:
+                return _manifest(archive).options.get("name")
+    return None
 
 
 def write_bundle(

@@ -44,27 +44,35 @@ def model_metadata(
 
 
 def model_config(model: Model) -> dict[str, Any]:
-    """Unset parts are left out: perf_analyzer takes even a null one as set."""
-    max_rows = model.scheduler.max_rows
+    """The model's own config, if it has one, completed from its signature. Unset parts are left out:
+    perf_analyzer takes even a null one as set."""
+    given, signature, max_rows = model.declared.config, model.facts.signature, model.scheduler.max_rows
+    max_batch_size = max_rows
+    if any(map(given.get, ("max_batch_size", "input", "output"))):
+        # This says whether its dims leave out the batch axis, which holds however the model is batched.
+        max_batch_size = given["max_batch_size"] and (model.options.max_batch_size or given["max_batch_size"])
 
-    def tensor(spec: TensorSpec) -> dict[str, Any]:
+    def tensor(role: str, spec: TensorSpec) -> dict[str, Any]:
+        own: dict[str, Any] = next((each for each in given.get(role, ()) if each["name"] == spec.name), {})
+        dims = spec.wire_shape[1:] if max_batch_size and not spec.optional else spec.wire_shape
         return {
+            **own,
             "name": spec.name,
             "data_type": "TYPE_STRING" if spec.datatype == "BYTES" else f"TYPE_{spec.datatype}",
-            "dims": spec.wire_shape[1:] if max_rows and not spec.optional else spec.wire_shape,
+            "dims": own.get("dims") or dims,
         }
 
     config = {
+        **given,
         "name": model.name,
-        "platform": model.facts.platform,
-        "max_batch_size": max_rows,
-        "input": [tensor(spec) | {"optional": spec.optional} for spec in model.facts.signature.inputs],
-        "output": [tensor(spec) for spec in model.facts.signature.outputs],
+        "platform": given.get("platform") or model.facts.platform,
+        "max_batch_size": max_batch_size,
+        "input": [tensor("input", spec) | {"optional": spec.optional} for spec in signature.inputs],
+        "output": [tensor("output", spec) for spec in signature.outputs],
     }
-    if max_rows:
-        config["dynamic_batching"] = {
-            "max_queue_delay_microseconds": round(model.options.max_delay_ms * 1000)
-        }
+    if max_rows and max_batch_size and "ensemble_scheduling" not in given:
+        delay = {"max_queue_delay_microseconds": round(model.options.max_delay_ms * 1000)}
+        config["dynamic_batching"] = given.get("dynamic_batching", {}) | delay
     return config
 
 

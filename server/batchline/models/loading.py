@@ -1,7 +1,7 @@
 """Loads a worker and settles how its model may be batched. This blocks, so it runs off the event loop."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +10,15 @@ import msgspec
 from platformdirs import user_cache_path
 
 from batchline.models.source import ModelSource
+from batchline.models.view import DeclaredView
 from batchline.tensor_files import read_arrays
+from batchline_batching.assembly import Assembler
 from batchline_batching.probe import probed
-from batchline_protos.errors import SetupError
+from batchline_protos.datatypes import Tensors
+from batchline_protos.errors import BatchlineError, SetupError
 from batchline_protos.facts import Description, ModelFacts, Verdict
+from batchline_protos.messages import Request
+from batchline_protos.padding import filled
 from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature, TensorSpec
 from batchline_workers.worker import Worker, WorkerOptions
@@ -44,7 +49,11 @@ def load_model(source: ModelSource, cores: int, *, probe: bool = True) -> Loaded
     with blaming(source), ExitStack() as on_failure:
         worker = source.worker(source.path, _worker_options(source, cores))
         on_failure.callback(worker.close)
-        facts = _settled(worker, worker.load(), source.options.assume_independent_rows, probe=probe)
+        facts = _judged(worker, worker.load(), source.options.assume_independent_rows, probe=probe)
+        view = DeclaredView(source.declared.config, facts)
+        worker, facts = view.around(worker), view.applied_to(_with_any_rows(view.batchable(facts)))
+        if probe:
+            _warm_up(worker, facts, source.declared.warmups)
         on_failure.pop_all()
     return LoadedModel(source, worker, facts)
 
@@ -117,7 +126,7 @@ def _probed(worker: Worker, facts: ModelFacts) -> Verdict:
     return verdict
 
 
-def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool, *, probe: bool) -> ModelFacts:
+def _judged(worker: Worker, facts: ModelFacts, assume_independent_rows: bool, *, probe: bool) -> ModelFacts:
     if not isinstance(facts, ModelFacts):
         raise SetupError(f"{type(worker).__name__}.load must return its facts, as in `return super().load()`")
     if not facts.signature.outputs:
@@ -125,9 +134,14 @@ def _settled(worker: Worker, facts: ModelFacts, assume_independent_rows: bool, *
     verdict = _probed(worker, facts) if probe else facts.verdict
     if not verdict.independent and assume_independent_rows:
         verdict = Verdict(True, f"assume_independent_rows is set, although {verdict.reason}")
+    return replace(facts, verdict=verdict)
+
+
+def _with_any_rows(facts: ModelFacts) -> ModelFacts:
+    """Whatever the model declares for axis 0, the batcher takes and gives any number of rows."""
+    verdict = facts.verdict
     if not verdict.independent:
-        return replace(facts, verdict=verdict)
-    # Whatever the model declares for axis 0, the batcher takes and gives any number of rows.
+        return facts
     declared_rows = {spec.wire_shape[0] for spec in facts.signature.required_inputs if spec.shape} - {-1}
     if len(declared_rows) > 1:
         raise SetupError(f"its rows can't be batched, as its inputs have {sorted(declared_rows)} of them")
@@ -143,3 +157,17 @@ def _with_free_rows(spec: TensorSpec) -> TensorSpec:
     if spec.shape and isinstance(spec.shape[0], int):
         return replace(spec, shape=(-1, *spec.shape[1:]))
     return spec
+
+
+def _warm_up(worker: Worker, facts: ModelFacts, warmups: Sequence[Tensors]) -> None:
+    assembler = Assembler(worker.run, facts)
+    rows = facts.verdict.fixed_rows if facts.verdict.independent else None
+    for inputs in warmups:
+        try:
+            facts.signature.check_inputs(inputs)
+            request = Request(filled(inputs, rows) if rows and facts.signature.has_rows(inputs) else inputs)
+            outcome = assembler.run_alone(request, facts.thread_counts[0])
+        except BatchlineError as error:
+            outcome = error
+        if isinstance(outcome, BatchlineError):
+            raise SetupError(f"its model_warmup failed: {outcome}")

@@ -1,8 +1,6 @@
-"""Works out from a path which file to serve, under what name, with which worker and options."""
+"""Works out which file of one version of a model to serve, with which worker and options."""
 
 import logging
-import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,11 +10,15 @@ from typing import Any
 from batchline.models.bundle import SUFFIX, Bundle, is_bundle
 from batchline.options import ModelOptions, checked
 from batchline.plugins import WORKERS, Plugins, find_plugins
+from batchline.repository.files import contents, named, read_toml
 from batchline_protos.declaration import Declaration
-from batchline_protos.errors import SetupError
+from batchline_protos.errors import SetupError, shown
 from batchline_workers.worker import Worker
 
 log = logging.getLogger("batchline")
+
+SETTINGS_FILE = "model.toml"
+PYTHON_FILE = "model.py"
 
 _PATHS = ("sample", "cache_dir")
 """The options that, in `model.toml`, are relative to its folder."""
@@ -38,36 +40,56 @@ class ModelSource:
         return self.bundle.path if self.bundle else self.path
 
 
-def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
-    """`path` is a model file, a bundle or a model folder. `overrides` beat the folder's `model.toml`."""
-    if not path.exists():
-        raise SetupError(f"{path}: no such file or folder")
-    in_folder = path.is_dir()
-    saved = _read_settings(path) if in_folder else {}
-    options = checked(ModelOptions, {**saved, **overrides}, "options")
-    # Links are left alone: in a hub's cache they lead to files that are named by their hash.
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100
-    name = options.name or (absolute.name if in_folder else absolute.stem)
+def source_at(
+    path: Path, name: str, given: Mapping[str, object], defaults: Mapping[str, object]
+) -> ModelSource:
+    """`path` is a model file, a bundle, or the folder that holds one. `given` is the user's word, which beats
+    a bundle's; `defaults` are beaten by both."""
+    options = checked(ModelOptions, {**defaults, **given}, "options")
     if options.steps:
         return ModelSource(name, path, Worker, options)
     workers = _candidate_workers(options.worker)
-    file = _model_file(path, options, workers) if in_folder else path
+    file = _model_file(path, options, workers) if path.is_dir() else path
     if is_bundle(file):
-        given = {key: value for key, value in saved.items() if key != "file"} | dict(overrides)
-        return _from_bundle(Bundle(file), name, given)
+        # In a folder, `file` only picked the bundle.
+        given = {key: value for key, value in given.items() if key != "file" or file == path}
+        return _from_bundle(Bundle(file), name, given, defaults)
     worker = workers[0] if options.worker else _worker_for(file, workers)
     if worker is None:
         raise SetupError(f"{file}: no worker serves this kind of file; they serve {_suffixes(workers)}")
     return ModelSource(name, file, worker, options)
 
 
+def read_settings(folder: Path) -> dict[str, object]:
+    """Those in its `model.toml`, if it has one."""
+    file = named(folder, SETTINGS_FILE)
+    if file is None:
+        return {}
+    settings = read_toml(file)
+    checked(ModelOptions, settings, str(file))
+    return _anchored(settings, folder)
+
+
+def model_files(folder: Path, workers: list[type[Worker]] | None = None) -> list[Path]:
+    """Those that some worker serves. Of Python files, only `model.py` is a model: others are its helpers."""
+    workers = workers or _candidate_workers(None)
+    return [
+        file
+        for file in contents(folder)
+        if (_worker_for(file, workers) or file.suffix.lower() == SUFFIX)
+        and (file.suffix.lower() != ".py" or file.name.lower() == PYTHON_FILE)
+    ]
+
+
 def worker_name(worker: type[Worker]) -> str:
     return next(name for name, each in _installed_workers().loaded.items() if each is worker)
 
 
-def _from_bundle(bundle: Bundle, name: str, overrides: Mapping[str, object]) -> ModelSource:
+def _from_bundle(
+    bundle: Bundle, name: str, given: Mapping[str, object], defaults: Mapping[str, object]
+) -> ModelSource:
     saved = _anchored(bundle.options, bundle.folder)
-    options = checked(ModelOptions, saved | bundle.allowed(overrides), str(bundle.path))
+    options = checked(ModelOptions, {**defaults, **saved, **bundle.allowed(given)}, str(bundle.path))
     (worker,) = _candidate_workers(options.worker)
     return ModelSource(
         options.name or name, _model_file(bundle.folder, options, [worker]), worker, options, bundle
@@ -78,33 +100,29 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, object]:
     return settings | {key: str(folder / settings[key]) for key in _PATHS if key in settings}
 
 
-def _read_settings(folder: Path) -> dict[str, object]:
-    for file in folder.iterdir():
-        if file.name.lower() == "model.toml":
-            try:
-                settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            except ValueError as error:
-                raise SetupError(f"{file} is not valid TOML in UTF-8: {error}") from None
-            checked(ModelOptions, settings, str(file))
-            return _anchored(settings, folder)
-    return {}
-
-
 def _model_file(folder: Path, options: ModelOptions, workers: list[type[Worker]]) -> Path:
     if options.file:
-        if not (folder / options.file).exists():
-            raise SetupError(f"{folder / options.file}: no such file")
-        return folder / options.file
-    if options.worker and not workers[0].suffixes:
+        file = folder / options.file
+        if not file.exists():
+            raise SetupError(f"{file}: no such file")
+    elif options.worker and not workers[0].suffixes:
         return folder
-    files = [
-        file
-        for file in sorted(folder.iterdir())
-        if (_worker_for(file, workers) or file.suffix.lower() == SUFFIX) and not file.name.startswith(".")
-    ]
-    files = [file for file in files if file.stem.lower() == "model"] or files
+    else:
+        file = _main_file(folder, workers)
+    # Triton keeps a model that has external weights as model.onnx/model.onnx.
+    return _main_file(file, workers) if file.suffix.lower() == ".onnx" and file.is_dir() else file
+
+
+def _main_file(folder: Path, workers: list[type[Worker]]) -> Path:
+    files = model_files(folder, workers)
+    files = (
+        [file for file in files if file.name.lower() == PYTHON_FILE]
+        or [file for file in files if file.stem.lower() == "model"]
+        or files
+    )
     if not files:
-        raise SetupError(f"{folder} holds no model file ({_suffixes(workers)})")
+        others = shown([file.name for file in contents(folder)])
+        raise SetupError(f"{folder} holds no model file ({_suffixes(workers)}), only {others}")
     if len(files) > 1:
         names = ", ".join(file.name for file in files)
         raise SetupError(f"{folder} holds several models ({names}); name one, or set `file` in model.toml")

@@ -1,21 +1,89 @@
 """Which models lie under a path, and which versions each has. These block, so they run off the loop."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from batchline.models.source import ModelSource, find_model
+from batchline.models.bundle import stored_name
+from batchline.models.source import SETTINGS_FILE, ModelSource, model_files, read_settings
+from batchline.repository.configs import TEXT_CONFIG, TOML_CONFIG
+from batchline.repository.files import contents, named, version_folders
+from batchline.repository.versions import read_versions
 from batchline_protos.errors import SetupError
 
 
 def scan(path: Path) -> list[tuple[str, Path]]:
-    """The name and path of each model: `path` itself, or what it holds if it is a repository. A broken one
-    is listed too. Raises SetupError only if `path` doesn't exist or can't be read."""
-    if not path.exists():
-        raise SetupError(f"{path}: no such file or folder")
-    return [(path.absolute().name if path.is_dir() else path.stem, path)]
+    """The name and path of each model: `path` itself, or what it holds if it is a repository. A broken
+    model is listed too. Raises SetupError only if `path` doesn't exist or can't be read."""
+    with _reading(path):
+        return [(_name(model), model) for model in (_models_in(path) if path.is_dir() else [path])]
 
 
 def find_versions(path: Path, overrides: Mapping[str, object], config: str = "") -> list[ModelSource]:
     """Those to serve, oldest first. `config` is a caller's ModelConfig in JSON, in place of the folder's own.
     Raises SetupError."""
-    return [find_model(path, overrides)]
+    with _reading(path):
+        return read_versions(path, _own_name(path), overrides, config)
+
+
+def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
+    """The latest version that would be served of a model file, a bundle or a model folder."""
+    found = scan(path)
+    if any(model.is_dir() and model != path for _, model in found) and "file" not in overrides:
+        raise SetupError(f"{path} is a repository; name one of its models, such as {found[0][1]}")
+    return find_versions(path, overrides)[-1]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        if not path.exists():
+            raise SetupError(f"{path}: no such file or folder")
+        yield
+    except OSError as error:
+        raise SetupError(f"{error.filename or path} can't be read: {error.strerror}") from None
+
+
+def _models_in(folder: Path) -> list[Path]:
+    files = [file for file in model_files(folder) if not os.path.isdir(file)]  # noqa: PTH112
+    if _has_config(folder) or any(file.stem.lower() == "model" for file in files):
+        return [folder]
+    folders = [each for each in contents(folder) if _is_meant_as_model(each)]
+    versions = version_folders(folder).values()
+    if all(each in versions and not _has_config(each) for each in folders) and (folders or len(files) < 2):
+        return [folder] if files or _is_meant_as_model(folder) else []
+    return sorted(files + folders)
+
+
+def _has_config(folder: Path) -> bool:
+    return bool(named(folder, SETTINGS_FILE) or named(folder, TEXT_CONFIG))
+
+
+def _is_meant_as_model(path: Path) -> bool:
+    """Even one that can't be served, as with a model.plan: its owner will want to hear why."""
+    try:
+        return path.is_dir() and bool(
+            any(
+                each.stem.lower() == "model" or each.name.lower() in (TEXT_CONFIG, TOML_CONFIG)
+                for each in contents(path)
+            )
+            or model_files(path)
+            or any(map(contents, version_folders(path).values()))
+        )
+    except OSError:
+        return True
+
+
+def _name(model: Path) -> str:
+    """A fault in the model is left for `find_versions` to report."""
+    with suppress(SetupError, OSError):
+        if name := read_settings(model).get("name") if model.is_dir() else stored_name(model):
+            return str(name)
+    return _own_name(model)
+
+
+def _own_name(model: Path) -> str:
+    # Links are left alone: in a hub's cache they lead to files that are named by their hash.
+    absolute = Path(os.path.abspath(model))  # noqa: PTH100
+    return absolute.name if os.path.isdir(model) else absolute.stem  # noqa: PTH112

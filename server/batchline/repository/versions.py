@@ -1,0 +1,84 @@
+"""Joins a model's files, its config, its model.toml and the user's flags into a source for each version."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from batchline.models.source import ModelSource, model_files, read_settings, source_at
+from batchline.options import ModelOptions, checked
+from batchline.repository.configs import read_config
+from batchline.repository.files import contents, inside, named, read_labels, version_folders
+from batchline.repository.peer import PeerConfig
+from batchline_protos.declaration import Declaration
+from batchline_protos.errors import SetupError
+
+log = logging.getLogger("batchline")
+
+
+def read_versions(
+    path: Path, own_name: str, overrides: Mapping[str, object], callers_json: str
+) -> list[ModelSource]:
+    """`own_name` is the file's stem or the folder's name."""
+    in_folder = path.is_dir()
+    folder = path if in_folder else path.parent
+    given = {**(read_settings(path) if in_folder else {}), **overrides}
+    name = checked(ModelOptions, given, "options").name or own_name
+    peer = PeerConfig()
+    if in_folder or callers_json:
+        peer = read_config(folder, own_name, callers_json, worker_was_given="worker" in given)
+    if peer.name not in ("", own_name, name):
+        raise SetupError(
+            f"{peer.origin} names the model {peer.name!r}, but its folder is {own_name!r}; make them the same"
+        )
+    defaults = dict(peer.options)
+    if "device" in given:
+        defaults.pop("fallback", None)  # It came with the config's device.
+    checked(ModelOptions, defaults, peer.origin)
+
+    present = _present_versions(path, peer, given) if in_folder else {1: path}
+    chosen = peer.policy.chosen(list(present))
+    if not chosen:
+        wanted = list(peer.policy.specific)
+        raise SetupError(
+            f"{peer.origin}: version_policy asks for {wanted}, but there is only {list(present)}"
+        )
+    sources = []
+    for version in chosen:
+        place, file = present[version], {}
+        if in_folder and peer.file and "file" not in given:
+            file["file"] = str(inside(place, peer.file, "default_model_filename").relative_to(place))
+        source = source_at(place, name, given, defaults | file)
+        declared = _completed(peer.declared, source, [place, folder] if in_folder else [folder])
+        sources.append(replace(source, version=str(version), declared=declared))
+
+    missing = [f"version {each} (no folder)" for each in peer.policy.specific if each not in present]
+    if ignored := [*peer.ignored, *missing]:
+        _log_once(f"model {name!r}: ignoring these in {peer.origin}: {', '.join(ignored)}")
+    return sources
+
+
+def _present_versions(folder: Path, peer: PeerConfig, given: Mapping[str, object]) -> dict[int, Path]:
+    """A folder without versions is itself version 1. So is an ensemble whose empty one git has dropped."""
+    versions = version_folders(folder)
+    if "steps" in peer.options or "steps" in given:
+        return versions or {1: folder}
+    holds_its_file = (folder / str(given["file"])).exists() if "file" in given else model_files(folder)
+    if holds_its_file and not peer.origin:
+        return {1: folder}
+    return {number: each for number, each in versions.items() if contents(each)} or {1: folder}
+
+
+def _completed(declared: Declaration, source: ModelSource, label_folders: list[Path]) -> Declaration:
+    if declared.config:
+        is_python = source.path.suffix.lower() == ".py"
+        backend = declared.config["backend"] or ("python" if is_python else "")
+        return replace(declared, config={**declared.config, "name": source.name, "backend": backend})
+    file = next(filter(None, (named(folder, "labels.txt") for folder in label_folders)), None)
+    return replace(declared, labels={"": read_labels(file)}) if file else declared
+
+
+@lru_cache(maxsize=4096)
+def _log_once(line: str) -> None:
+    log.warning("%s", line)
