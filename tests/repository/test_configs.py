@@ -6,6 +6,7 @@ from tritonclient.grpc import model_config_pb2
 
 from batchline.models.source import worker_name
 from batchline.options import Step
+from batchline.repository.configs import read_config
 from batchline.repository.layout import find_model, find_versions
 from batchline_protos.errors import SetupError
 from batchline_protos.schemas import POOL
@@ -84,6 +85,20 @@ def test_a_callers_config_replaces_the_files(tmp_path):
 def test_a_callers_bad_config_is_one_line(tmp_path, config):
     with pytest.raises(SetupError, match=r"^the config given for 'm': .*$"):
         find_versions(triton_model(tmp_path, ""), {}, config)
+
+
+def test_a_callers_config_cant_read_what_lies_beside_a_lone_file(tmp_path):
+    write(tmp_path, {"net.onnx": ECHO, "private": "text"})
+    with pytest.raises(SetupError, match="no such file as 'private'"):
+        find_versions(tmp_path / "net.onnx", {}, '{"output": [{"name": "y", "label_filename": "private"}]}')
+
+
+@pytest.mark.parametrize("backend", ["", "backend: 'python'"])
+def test_a_python_model_keeps_its_own_device_and_parameters(tmp_path, backend):
+    config = backend + " instance_group { kind: KIND_GPU count: 2 } parameters { key: 'own' value {} }"
+    write(tmp_path, {"config.pbtxt": config, "1/model.py": ""})
+    peer = read_config(tmp_path, "m", "", worker_was_given=False)
+    assert (peer.options, peer.ignored) == ({"worker": "python", "lanes": 2}, [])
 
 
 def test_an_ensemble_becomes_steps_and_needs_no_version_folder(tmp_path):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from batchline.repository.files import inside, read_labels
+from batchline.models.source import PYTHON_FILE
+from batchline.repository.files import inside, named, read_labels, version_folders
 from batchline.repository.peer import PeerConfig, VersionPolicy, unsupported
 from batchline.repository.protobuf import as_plain, settings_beyond
 from batchline.repository.warmups import read_warmups
@@ -46,8 +47,15 @@ def read_triton(config: Any, origin: str, folder: Path, *, worker_was_given: boo
     if is_ensemble:
         options = _pipeline_options(config, origin)
     else:
-        worker = None if worker_was_given else _worker(config, origin)
-        options = {"worker": worker, **_queue_options(config), **_instance_options(config, origin)}
+        if not (config.backend or config.platform) and _is_python(config, folder):
+            config.backend = "python"
+        backend = config.backend or config.platform
+        if backend and backend not in _WORKERS and not worker_was_given:
+            kind = "backend" if config.backend else "platform"
+            raise unsupported(origin, kind, backend, "onnxruntime, python and ensembles")
+        options = {"worker": _WORKERS.get(backend), **_queue_options(config), "lanes": _lanes(config)}
+        if not backend or _WORKERS.get(backend) == "onnx":
+            options |= _onnx_options(config, origin)
     plain = as_plain(config)
     labels = {
         output.name: read_labels(inside(folder, output.label_filename, "label_filename"))
@@ -71,8 +79,10 @@ def _honoured(config: Any, is_ensemble: bool) -> Iterator[str]:
         yield from _HONOURED_IN_ENSEMBLES
         return
     yield from _HONOURED_IN_MODELS
-    # A Python model reads its own parameters.
-    yield "parameters" if config.backend == "python" else "parameters.intra_op_thread_count"
+    if config.backend == "python":
+        yield from ("parameters", "input.allow_ragged_batch")
+    else:
+        yield "parameters.intra_op_thread_count"
     if _rejects_on_timeout(config.dynamic_batching.default_queue_policy):
         yield f"{_QUEUE_POLICY}.default_timeout_microseconds"
 
@@ -110,12 +120,11 @@ def _check_tensors(config: Any, origin: str) -> None:
                 raise SetupError(f"{where} has dims {dims} and reshape {reshape}, which differ in size")
 
 
-def _worker(config: Any, origin: str) -> str | None:
-    """None leaves it to the model's file."""
-    kind, name = ("backend", config.backend) if config.backend else ("platform", config.platform)
-    if name and name not in _WORKERS:
-        raise unsupported(origin, kind, name, "onnxruntime, python and ensembles")
-    return _WORKERS.get(name)
+def _is_python(config: Any, folder: Path) -> bool:
+    if config.default_model_filename:
+        return bool(config.default_model_filename.lower().endswith(".py"))
+    places = [folder, *version_folders(folder).values()] if folder.is_dir() else []
+    return any(named(place, PYTHON_FILE) for place in places)
 
 
 def _pipeline_options(config: Any, origin: str) -> dict[str, object]:
@@ -152,13 +161,15 @@ def _rejects_on_timeout(policy: Any) -> bool:
     return bool(policy.timeout_action == policy.REJECT)
 
 
-def _instance_options(config: Any, origin: str) -> dict[str, object]:
+def _lanes(config: Any) -> int:
+    """Zero if no group gives a count."""
+    counts = [group.count for group in config.instance_group]
+    return sum(count or 1 for count in counts) if any(counts) else 0
+
+
+def _onnx_options(config: Any, origin: str) -> dict[str, object]:
     groups = config.instance_group
     options: dict[str, object] = {}
-    if any(group.count for group in groups):
-        options["lanes"] = sum(group.count or 1 for group in groups)
-    if config.backend == "python":
-        return options
     if any(group.kind == group.KIND_GPU for group in groups):
         options |= {"device": "gpu", "fallback": "cpu"}
     elif groups and all(group.kind == group.KIND_CPU for group in groups):

@@ -22,12 +22,12 @@ def read_versions(
 ) -> list[ModelSource]:
     """`own_name` is the file's stem or the folder's name."""
     in_folder = path.is_dir()
-    folder = path if in_folder else path.parent
     given = {**(read_settings(path) if in_folder else {}), **overrides}
     name = checked(ModelOptions, given, "options").name or own_name
     peer = PeerConfig()
     if in_folder or callers_json:
-        peer = read_config(folder, own_name, callers_json, worker_was_given="worker" in given)
+        # A lone file has no folder of its own, so a caller's config can name no file beside it.
+        peer = read_config(path, own_name, callers_json, worker_was_given="worker" in given)
     if peer.name not in ("", own_name, name):
         raise SetupError(
             f"{peer.origin} names the model {peer.name!r}, but its folder is {own_name!r}; make them the same"
@@ -50,7 +50,7 @@ def read_versions(
         if in_folder and peer.file and "file" not in given:
             file["file"] = str(inside(place, peer.file, "default_model_filename").relative_to(place))
         source = source_at(place, name, given, defaults | file)
-        declared = _completed(peer.declared, source, [place, folder] if in_folder else [folder])
+        declared = _completed(peer.declared, source, [place, path] if in_folder else [path.parent])
         sources.append(replace(source, version=str(version), declared=declared))
 
     missing = [f"version {each} (no folder)" for each in peer.policy.specific if each not in present]
@@ -72,8 +72,7 @@ def _present_versions(folder: Path, peer: PeerConfig, given: Mapping[str, object
 
 def _completed(declared: Declaration, source: ModelSource, label_folders: list[Path]) -> Declaration:
     if declared.config:
-        is_python = source.path.suffix.lower() == ".py"
-        backend = declared.config["backend"] or ("python" if is_python else "")
+        backend = "python" if source.path.suffix.lower() == ".py" else declared.config["backend"]
         return replace(declared, config={**declared.config, "name": source.name, "backend": backend})
     file = next(filter(None, (named(folder, "labels.txt") for folder in label_folders)), None)
     return replace(declared, labels={"": read_labels(file)}) if file else declared
