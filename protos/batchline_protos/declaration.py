@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchline_protos.datatypes import Shape, Tensors
+from batchline_protos.datatypes import Array, Shape, Tensors
 from batchline_protos.signature import Signature, TensorSpec
 
 
@@ -17,6 +17,23 @@ class Declaration:
     warmups: Sequence[Tensors] = ()
     lenient: bool = False
     """It came from amdinfer, whose callers send one sample, with no batch axis and under any name."""
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The free sizes of one shape are those of the other, in order. Raises ValueError for a tensor that
+    doesn't fit."""
+
+    before: Shape
+    after: Shape
+
+    def __call__(self, tensor: Array) -> Array:
+        free = (size for size, declared in zip(tensor.shape, self.before, strict=True) if declared == -1)
+        return tensor.reshape([next(free) if size == -1 else size for size in self.after])
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.before[:1] == self.after[:1] == (-1,)
 
 
 def declared_datatype(tensor: Mapping[str, Any]) -> str:

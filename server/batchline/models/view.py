@@ -1,13 +1,13 @@
 """Shows callers a model as its Triton config declares it, having checked that the two agree."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from batchline_protos.datatypes import DTYPES, Array, Shape, Tensors
-from batchline_protos.declaration import declared_datatype, declared_shape
+from batchline_protos.datatypes import DTYPES, Shape, Tensors
+from batchline_protos.declaration import Reshape, declared_datatype, declared_shape
 from batchline_protos.errors import InvalidInputError, ModelError, SetupError
 from batchline_protos.facts import ModelFacts, Verdict
 from batchline_protos.messages import Batch, Result
@@ -17,22 +17,6 @@ from batchline_protos.signature import Signature, TensorSpec
 from batchline_workers.worker import Worker
 
 
-@dataclass(frozen=True)
-class _Reshape:
-    """The free sizes of one shape are those of the other, in order."""
-
-    before: Shape
-    after: Shape
-
-    def __call__(self, tensor: Array) -> Array:
-        free = (size for size, declared in zip(tensor.shape, self.before, strict=True) if declared == -1)
-        return tensor.reshape([next(free) if size == -1 else size for size in self.after])
-
-    @property
-    def keeps_rows(self) -> bool:
-        return self.before[:1] == self.after[:1] == (-1,)
-
-
 class DeclaredView:
     """Changes nothing for a model with no config, or for a Python model, whose config is its signature."""
 
@@ -40,11 +24,11 @@ class DeclaredView:
         self._config = {} if config.get("backend") == "python" else config
         signature = facts.signature
         self._into_model = {
-            name: _Reshape(callers, models)
+            name: Reshape(callers, models)
             for name, callers, models in self._differing("input", signature.inputs_by_name)
         }
         self._out_of_model = {
-            name: _Reshape(models, callers)
+            name: Reshape(models, callers)
             for name, callers, models in self._differing("output", signature.outputs_by_name)
         }
 
@@ -131,9 +115,7 @@ def _fitting(sample: Tensors, signature: Signature) -> Tensors | None:
 class _ReshapingWorker(Worker):
     """Wraps a worker that is loaded already."""
 
-    def __init__(
-        self, inner: Worker, inputs: Mapping[str, _Reshape], outputs: Mapping[str, _Reshape]
-    ) -> None:
+    def __init__(self, inner: Worker, inputs: Mapping[str, Reshape], outputs: Mapping[str, Reshape]) -> None:
         super().__init__(inner.path, inner.options)
         self._inner = inner
         self._into_model = inputs
@@ -163,7 +145,7 @@ class _ReshapingWorker(Worker):
         self._inner.close()
 
 
-def _reshaped(tensors: Tensors, reshapes: Mapping[str, _Reshape]) -> Tensors:
+def _reshaped(tensors: Tensors, reshapes: Mapping[str, Reshape]) -> Tensors:
     tensors = dict(tensors)
     for name in reshapes.keys() & tensors.keys():
         try:
