@@ -1,4 +1,4 @@
-"""Fails the jobs that wait too long for their batch. One that has started is left to finish."""
+"""Fails the jobs that wait too long for their batch. One that has started, or its pipeline has, goes on."""
 
 import asyncio
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class QueueTimeout:
 
     def _sweep(self) -> None:
         self._timer = None
-        unstarted = [job for job in self._queue if not (job.split or job.retried)]
+        unstarted = [job for job in self._queue if not (job.split or job.retried or job.promised)]
         now = self._lanes.clock()
         if in_time := [job for job in unstarted if job.received + self._seconds > now]:
             self.arrived(min(in_time, key=lambda job: job.received))

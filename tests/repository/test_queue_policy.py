@@ -1,5 +1,7 @@
+import numpy as np
+
 from batchline_protos.errors import ExpiredError
-from batchline_protos.messages import Reply
+from batchline_protos.messages import Reply, Request
 from tests.batching.harness import Rig
 
 
@@ -25,3 +27,12 @@ def test_no_priority_or_one_beyond_the_levels_is_the_default():
     assert [rig.send([1], **parameters)[0].priority for parameters in given] == [1, 1, 1, 3, 2]
     rig.drain()
     assert [len(batch.requests) for batch in rig.batches] == [3, 1, 1]
+
+
+def test_the_queue_timeout_spares_a_pipelines_step():
+    rig, outcomes = Rig(queue_timeout_ms=100, max_batch_size=1), []
+    rig.send([1])
+    rig.scheduler.submit(Request({"x": np.array([[2]])}), outcomes.append, rig.clock(), promised=True)
+    rig.loop.advance(1)
+    rig.drain()
+    assert outcomes[0]["y"].tolist() == [[2]]

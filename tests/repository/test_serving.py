@@ -24,6 +24,13 @@ dynamic_batching {
 }
 parameters { key: "execution_mode" value { string_value: "0" } }
 """
+ENSEMBLE = """platform: "ensemble"
+max_batch_size: 4
+input { name: "id" data_type: TYPE_INT64 dims: 1 }
+output { name: "value" data_type: TYPE_FP32 }
+ensemble_scheduling { step { model_name: "lookup" model_version: 1
+  input_map { key: "ids" value: "id" } output_map { key: "y" value: "value" } } }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +39,8 @@ def server(tmp_path_factory):
         "lookup/config.pbtxt": LOOKUP,
         "lookup/1/model.onnx": onnx(graphs.LOOKUP),
         "lookup/2/model.onnx": onnx(graphs.LOOKUP.replace("13", "23")),
+        "chain/config.pbtxt": ENSEMBLE,
+        "chain/1": None,
         "bare/7/model.onnx": ECHO,
         "amd/config.toml": 'name = "amd"\nplatform = "onnx_onnxv1"\n',
         "amd/1/net.onnx": ECHO,
@@ -49,10 +58,11 @@ def server(tmp_path_factory):
 def test_good_models_serve_and_bad_ones_are_named_with_their_reason(server):
     for name in ("bare", "amd"):
         assert server.infer(name, tensor([[1, 2]])).data == [1, 2]
-    lines = server.log.splitlines()
-    assert any("corrupt" in line and "can't be served" in line for line in lines)
-    assert any("engine" in line and "'tensorrt_plan' is not supported" in line for line in lines)
-    assert sum("ignoring these" in line for line in lines) == 1
+    reasons = {each["name"]: each.get("reason") for each in server.call("/v2/repository/index", b"").json}
+    assert reasons.keys() == {"amd", "bare", "chain", "corrupt", "engine", "lookup"}
+    assert "corrupt/1/model.onnx can't be served" in reasons["corrupt"]
+    assert "'tensorrt_plan' is not supported" in reasons["engine"]
+    assert server.log.count("ignoring these") == 1
     assert not any(stray in server.log for stray in ("ipynb", "lost+found", "README"))
 
 
@@ -62,6 +72,12 @@ def test_each_version_answers_and_the_latest_is_the_default(server):
     assert answers == [[13], [23], [23]]
     reply = server.triton_infer("grpc", "lookup", {"ids": np.array([[0]] * 9)})
     assert reply.as_numpy("y").tolist() == [10] * 9
+
+
+def test_an_ensemble_calls_the_version_that_it_names(server):
+    assert server.infer("chain", tensor([[3]], "id", "INT64")).data == [13]
+    with server.client("grpc") as client:
+        assert client.get_model_config("chain").config.ensemble_scheduling.step[0].model_version == 1
 
 
 def test_the_config_comes_back_completed_on_both_transports(server):

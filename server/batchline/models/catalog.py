@@ -9,9 +9,8 @@ from pathlib import Path
 from batchline.models.bundle import is_bundle
 from batchline.models.lifecycle import Entry
 from batchline.models.loader import Loader
-from batchline.models.source import find_model
 from batchline.models.threads import on_own_thread
-from batchline.repository.layout import scan
+from batchline.repository.layout import find_model, scan
 from batchline_protos.errors import SetupError
 
 log = logging.getLogger("batchline")

@@ -49,7 +49,7 @@ class Pipeline(Model):
             source, ModelFacts(self._wiring.signature, verdict, "ensemble", details=details), observer
         )
         self.scheduler = self
-        self._admission = Admission(self.facts)
+        self._admission = Admission(self.facts, source.options)
         self._all_outputs = tuple(self.facts.signature.outputs_by_name)
         self._runs: dict[Job, Run] = {}
         self._nbytes = 0

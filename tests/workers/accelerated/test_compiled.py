@@ -13,7 +13,7 @@ import pytest
 
 import batchline
 from batchline.models.compiling import compile_bundle
-from batchline.models.source import find_model
+from batchline.repository.layout import find_model
 from batchline_protos.placement import Placement
 from batchline_workers.archive import write_archive
 from batchline_workers.onnx.accelerated import cache
