@@ -19,6 +19,20 @@ _SCHEDULING_PARAMETERS = frozenset({"priority", "timeout", "profile"})
 _MAX_REMEMBERED_LAYOUTS = 4096
 
 
+def _has_whole_rows(inputs: Tensors, max_rows: int) -> bool:
+    """Raises InvalidInputError for rows that don't fit one call, since the request can't be split."""
+    if not max_rows:
+        return False
+    counts = sorted({len(tensor) for tensor in inputs.values()})
+    if len(counts) > 1:
+        raise InvalidInputError(f"expected every input to have the same batch size, got {counts}")
+    if counts and counts[0] > max_rows:
+        raise InvalidInputError(
+            f"expected a batch size of at most {max_rows}, the model's max_batch_size, got {counts[0]}"
+        )
+    return any(counts)
+
+
 class Admission:
     def __init__(self, facts: ModelFacts, options: BatchOptions, *, may_profile: bool = False) -> None:
         self._options = options
@@ -26,6 +40,7 @@ class Admission:
         self._may_profile = may_profile
         self._signature = facts.signature
         self._verdict = facts.verdict
+        self._whole = facts.whole_requests
         # Shapes repeat, so each is checked once and then only looked up.
         self._layouts: dict[Hashable, Layout] = {}
 
@@ -70,9 +85,13 @@ class Admission:
 
     def _layout(self, inputs: Tensors) -> Layout:
         tensors = inputs.values()
-        rowwise = self._verdict.independent and self._signature.has_rows(inputs)
+        whole = self._whole
+        has_rows = _has_whole_rows(inputs, whole.max_rows) if whole else self._signature.has_rows(inputs)
+        rowwise = self._verdict.independent and has_rows
         rows = len(next(iter(tensors))) if rowwise else 1
         shapes = {name: list(inputs[name].shape) for name in sorted(inputs)}
+        if whole and rowwise:
+            shapes |= {name: [-1] for name in shapes if name in whole.ragged}
         if rowwise:
             for shape in shapes.values():
                 shape[0] = -1

@@ -29,8 +29,7 @@ class Assembler:
 
     def run_alone(self, request: Request, threads: int) -> Outcome:
         """Runs the request exactly as it came."""
-        rows = next((len(tensor) for tensor in request.inputs.values() if tensor.ndim), 1)
-        result = self._call(request.inputs, [request], [rows], threads)
+        result = self._call(request.inputs, [request], [_leading_rows(request)], threads)
         if result.errors:
             return result.errors[0]
         return Reply(result.outputs, result.device, result.parameters.get(0, NOTHING))
@@ -69,10 +68,7 @@ class Assembler:
         self, inputs: Tensors, requests: Sequence[Request], rows: Sequence[int], threads: int
     ) -> Result:
         """The result holds just the outputs wanted, each of its declared type."""
-        wanted = requests[0].outputs or self._all_outputs
-        if len(requests) > 1 and len(choices := {request.outputs for request in requests}) > 1:
-            names = {name for choice in choices for name in choice or self._all_outputs}
-            wanted = tuple(name for name in self._all_outputs if name in names)
+        wanted = self._wanted(requests)
         result = self._run(Batch(inputs, wanted, requests, rows, threads))
         outputs = {}
         for name in wanted:
@@ -88,6 +84,35 @@ class Assembler:
                     f"the model returned output {name!r} as {came}, but declares {spec.datatype}"
                 )
         return Result(outputs, result.device, result.errors, result.parameters)
+
+    def _wanted(self, requests: Sequence[Request]) -> Sequence[str]:
+        if len(requests) > 1 and len(choices := {request.outputs for request in requests}) > 1:
+            names = {name for choice in choices for name in choice or self._all_outputs}
+            return tuple(name for name in self._all_outputs if name in names)
+        return requests[0].outputs or self._all_outputs
+
+
+class WholeAssembler(Assembler):
+    """For a worker that takes whole requests. Nothing is shared out, so its outputs may have any form."""
+
+    def run_alone(self, request: Request, threads: int) -> Outcome:
+        return self.run_rows([request], [_leading_rows(request)], threads)[0]
+
+    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> list[Outcome]:
+        result = self._run(Batch({}, self._wanted(requests), requests, rows, threads))
+        return [
+            result.errors.get(index)
+            or Reply(result.replies[index], result.device, result.parameters.get(index, NOTHING))
+            for index in range(len(requests))
+        ]
+
+
+def assembler_for(run: Run, facts: ModelFacts) -> Assembler:
+    return (WholeAssembler if facts.whole_requests else Assembler)(run, facts)
+
+
+def _leading_rows(request: Request) -> int:
+    return next((len(tensor) for tensor in request.inputs.values() if tensor.ndim), 1)
 
 
 def _differing_lengths(requests: Sequence[Request], padding: Padding) -> list[int] | None:

@@ -29,7 +29,7 @@ class Layout(Struct, frozen=True, gc=False):
     shapes: str
     """Equal for two layouts exactly when one row of each looks the same."""
     rowwise: bool
-    """Whether the request may be joined with others, or split."""
+    """Whether the request may share a batch, and unless its worker takes it whole, be split."""
     padded_shapes: str | None
     """Like `shapes`, ignoring the length axis. None if the model has none to pad."""
     nbytes: int

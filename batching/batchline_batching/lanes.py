@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 
 from msgspec import Struct
 
-from batchline_batching.assembly import Assembler, Run
+from batchline_batching.assembly import Run, assembler_for
 from batchline_batching.planner import Plan
 from batchline_batching.profiler import KeepProfile, Profiler
 from batchline_protos.facts import ModelFacts
@@ -43,7 +43,7 @@ class Lanes:
         self.loop = loop
         self.clock = clock
         self.profiler = Profiler(run, facts, keep_profile) if keep_profile else None
-        self._assembler = Assembler(run, facts)
+        self._assembler = assembler_for(run, facts)
         self._new_lane = new_lane
         self._idle: list[Executor] = []
         # For work that only computes, the thread's own time leaves out waits for a core and for the GIL.

@@ -56,7 +56,9 @@ class Planner:
 
     def __init__(self, facts: ModelFacts, options: BatchOptions) -> None:
         self.batching = facts.verdict.independent
-        limits = [limit for limit in (options.max_batch_size, facts.verdict.fixed_rows) if limit]
+        self._whole = facts.whole_requests
+        declared = self._whole.max_rows if self._whole else facts.verdict.fixed_rows
+        limits = [limit for limit in (options.max_batch_size, declared) if limit]
         self.max_rows = min(limits, default=DEFAULT_MAX_ROWS)
         self._holds = options.max_delay_ms > 0
         self._learns_size = not (limits or self._holds)
@@ -79,7 +81,8 @@ class Planner:
             return Plan([oldest], 1, layout, True, self.max_rows == 1, self._narrow)
         limit = self._row_limit(layout.row_size)
         if oldest.rows >= limit:
-            rows = min(oldest.rows, max(limit, self._piece_rows(layout.row_size)))
+            most = oldest.rows if self._whole else max(limit, self._piece_rows(layout.row_size))
+            rows = min(oldest.rows, most)
             return Plan([oldest], rows, layout, True, True, self._narrow)
         if oldest.paddable and not self._holds:
             jobs = self._worth_padding(oldest, group, limit)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from batchline_batching.assembly import Assembler, MismatchError, Run
+from batchline_batching.assembly import Assembler, MismatchError, Run, assembler_for
 from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import BatchlineError
 from batchline_protos.facts import ModelFacts
@@ -40,7 +40,7 @@ class Profiler:
 
     def _profiled(self, request: Request, threads: int, rows: int | None) -> Outcome:
         calls = _FirstCall(self._run)
-        assembler = Assembler(calls, self._facts)
+        assembler = assembler_for(calls, self._facts)
         reply = (
             _in_batches(assembler, request, threads, rows) if rows else assembler.run_alone(request, threads)
         )
@@ -97,9 +97,8 @@ class _FirstCall:
 
 def _as_one_layer(batch: Batch, result: Result, seconds: float) -> Profile:
     outputs = {name: result.outputs[name] for name in batch.outputs if name in result.outputs}
-    read, written = (
-        sum(each.bytes for each in _footprints(side).values()) for side in (batch.inputs, outputs)
-    )
+    sides = batch.inputs or batch.requests[0].inputs, result.replies.get(0, outputs)
+    read, written = (sum(each.bytes for each in _footprints(side).values()) for side in sides)
     layer = Layer("whole call", "", result.device, round(seconds * 1e6, 1), read, written)
     return Profile((layer,), notes=("Its worker reports no layers, so this is the whole call.",))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from batchline_protos.datatypes import Tensors
 from batchline_protos.placement import Placement
@@ -48,6 +49,17 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class WholeRequests:
+    """The worker takes a list of requests that are never joined, split or padded, and answers each in
+    `Result.replies`. The verdict says whether that list may hold more than one."""
+
+    max_rows: int
+    """In one call, and so in one request. Zero if the tensors have no axis of rows."""
+    ragged: frozenset[str] = frozenset()
+    """The inputs whose shapes may differ within a call."""
+
+
+@dataclass(frozen=True)
 class Description:
     """What a file says of itself, whether or not it can run."""
 
@@ -79,3 +91,6 @@ class ModelFacts:
     """Inputs that are known to run. Giving them lets the server probe the model at load."""
     details: Mapping[str, str] = field(default_factory=dict)
     """Further lines for `batchline inspect`."""
+    whole_requests: WholeRequests | None = None
+    config: Mapping[str, Any] | None = None
+    """Triton's ModelConfig in its JSON form, if the model's own code has added to it."""

@@ -46,7 +46,8 @@ class Batch(Struct):
     """One call to a worker, which must leave the arrays in it unchanged."""
 
     inputs: Tensors
-    """The requests' tensors, joined in order along axis 0, then any rows that fill a fixed batch."""
+    """The requests' tensors, joined in order along axis 0, then any rows that fill a fixed batch.
+    Empty for a worker that takes whole requests."""
     outputs: Sequence[str]
     """The outputs that at least one request wants."""
     requests: Sequence[Request] = ()
@@ -69,3 +70,5 @@ class Result(Struct):
     """Reply parameters, by position in `Batch.requests`."""
     profile: Profile | BatchlineError | None = None
     """An error says why one could not be made, although the batch itself ran."""
+    replies: Mapping[int, Tensors] = NOTHING
+    """In place of `outputs`, from a worker that takes whole requests. By position in `Batch.requests`."""
