@@ -57,6 +57,9 @@ class PlacedWorker(Worker, ABC):
     def compile(self) -> Iterator[tuple[int, int]]:
         return self._inner.compile()
 
+    def is_ready(self) -> bool:
+        return self._inner.is_ready()
+
     def placement(self) -> Placement | None:
         now = self._inner.placement()
         return now and self._with_passed_over(now)

@@ -60,13 +60,26 @@ def _host(control: Channel, server_pid: int) -> None:
         mark_loaded()
         with suppress(OSError):
             control.send(loaded)
-            for _number in range(lane_count):
-                lane = threading.Thread(target=_serve, args=(worker, control.offer_channel(server_pid)))
-                lane.start()
-                on_exit.callback(lane.join)
-            control.receive()
-        # The server may no longer be there to kill a worker that won't close.
-        faulthandler.dump_traceback_later(CLOSE_SECONDS, exit=True)
+            first, *others = (control.offer_channel(server_pid) for _ in range(lane_count))
+            threads = [threading.Thread(target=_serve, args=(worker, channel)) for channel in others]
+            for thread in [*threads, threading.Thread(target=_await_dismissal, args=(control,))]:
+                thread.start()
+                on_exit.callback(thread.join)
+            # So a worker with one lane runs where it loaded, and keeps what it set for that thread.
+            _serve(worker, first)
+            return
+        _limit_closing()
+
+
+def _await_dismissal(control: Channel) -> None:
+    with suppress(OSError):
+        control.receive()
+    _limit_closing()
+
+
+def _limit_closing() -> None:
+    """The server may no longer be there to kill a worker that won't close."""
+    faulthandler.dump_traceback_later(CLOSE_SECONDS, exit=True)
 
 
 def _serve(worker: Worker, channel: Channel) -> None:

@@ -13,6 +13,7 @@ from batchline_protos.datatypes import Array, Shape, Tensors
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Request, Result
 from batchline_workers.isolation.channel import Frame, encode
+from batchline_workers.isolation.packing import pack, unpack
 from batchline_workers.worker import Worker, WorkerOptions
 
 CLOSE_SECONDS = 5.0
@@ -47,22 +48,24 @@ class UnexpectedError(Exception):
 
 
 def encode_batch(batch: Batch) -> Frame:
-    """A request's own inputs lie within the batch's, so only their shapes are sent."""
+    """Where the requests' own inputs lie within the batch's, only their shapes are sent."""
+    joined, tensors = bool(batch.inputs), batch.inputs
+    if joined:
+        inputs = [{name: tensor.shape for name, tensor in each.inputs.items()} for each in batch.requests]
+    else:
+        inputs, tensors = pack([each.inputs for each in batch.requests])
     requests = [
-        (
-            {name: tensor.shape for name, tensor in request.inputs.items()},
-            request.outputs,
-            request.id,
-            dict(request.parameters),
-            dict(request.input_parameters),
-        )
-        for request in batch.requests
+        (own, each.outputs, each.id, dict(each.parameters), dict(each.input_parameters))
+        for own, each in zip(inputs, batch.requests, strict=True)
     ]
-    return encode((batch.outputs, requests, batch.rows, batch.threads, batch.profile), batch.inputs)
+    return encode((joined, batch.outputs, requests, batch.rows, batch.threads, batch.profile), tensors)
 
 
 def decode_batch(message: Any, inputs: Tensors) -> Batch:
-    wanted, outlines, rows, threads, profile = message
+    joined, wanted, outlines, rows, threads, profile = message
+    if not joined:
+        whole = [Request(unpack(own, inputs), *fields) for own, *fields in outlines]
+        return Batch({}, wanted, whole, rows, threads, profile)
     requests = []
     start = 0
     for (shapes, *fields), count in zip(outlines, rows, strict=True):
@@ -80,13 +83,15 @@ def _part(tensor: Array, start: int, shape: Shape) -> Array:
 
 
 def encode_result(result: Result) -> Frame:
-    return encode(
-        (result.device, dict(result.errors), dict(result.parameters), result.profile), result.outputs
-    )
+    packed, tensors = pack(result.replies.values()) if result.replies else ([], result.outputs)
+    replies = dict(zip(result.replies, packed, strict=True))
+    return encode((result.device, dict(result.errors), dict(result.parameters), result.profile, replies), tensors)
 
 
 def decode_result(message: Any, outputs: Tensors) -> Result:
     """Raises the error, if that is what came."""
     if isinstance(message, Exception):
         raise message
-    return Result(outputs, *message)
+    device, errors, parameters, profile, packed = message
+    replies = {index: unpack(own, outputs) for index, own in packed.items()}
+    return Result({} if replies else outputs, device, errors, parameters, profile, replies)

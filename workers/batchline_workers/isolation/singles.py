@@ -18,7 +18,7 @@ class Singles:
     def __init__(self, batch: Batch, facts: ModelFacts) -> None:
         self._batch = batch
         self._spans = list(pairwise(accumulate(batch.rows, initial=0)))
-        self._total = len(next(iter(batch.inputs.values())))
+        self._total = len(next(iter(batch.inputs.values()), ()))
         declares_rows = any(spec.wire_shape[:1] != [-1] for spec in facts.signature.required_inputs)
         self._fixed_rows = self._total if facts.verdict.fixed_rows or declares_rows else None
 
@@ -45,6 +45,7 @@ class Singles:
             ",".join(dict.fromkeys(answer.device for answer in answers.values())) or first.device,
             {index: result.errors[0] for index, result in enumerate(results) if result.errors},
             {index: answer.parameters[0] for index, answer in answers.items() if answer.parameters},
+            replies={index: answer.replies[0] for index, answer in answers.items() if answer.replies},
         )
 
     def _copy_rows(self, own: Tensors, joined: Tensors, start: int, stop: int) -> None:

@@ -15,7 +15,8 @@ _SECONDS_AFTER_DEATHS = (0, 0.1, 0.2, 0.4)
 """For deaths with no answer between them. Callers can cause these, so they never hold others up for long."""
 _SECONDS_AFTER_FAILED_RESTARTS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5)
 _PERSISTENCE = 5
-"""After this many failures in a row, a child is started only for a waiting call, which gets one try."""
+"""After this many failures in a row, a child is started only for a waiting call, which gets one try, or
+when someone asks whether there is one."""
 _WAIT_SECONDS = 30
 """How long a call waits for a child, besides twice the time of the first load."""
 
@@ -33,6 +34,7 @@ class Supervisor:
         self._newest: Child | None = None
         self._loaded: Child | None = None
         self._waiting_calls = 0
+        self._asked_for = False
         self._deaths = 0
         self._failed_restarts = 0
         self._closed = False
@@ -59,6 +61,15 @@ class Supervisor:
             if not (self._loaded and self.has_child):
                 raise UnavailableError("the model's process died and has not restarted; see the server's log")
             return self._loaded
+
+    def ask_for_child(self) -> bool:
+        """Whether one is loaded. Asking is demand too: a balancer sends no calls until it hears a yes."""
+        if self.has_child:
+            return True
+        with self._changed:
+            self._asked_for = True
+            self._changed.notify_all()
+        return False
 
     def note_answer(self) -> None:
         self._deaths = 0
@@ -106,23 +117,25 @@ class Supervisor:
             if self._closed:
                 raise SetupError("it was closed while loading")
             try:
-                self._accept(child.load())
+                facts = child.load()
             except SetupError:
                 # That says nothing of whether the model can load.
                 if self._first_facts.done() and child.process.killed_from_outside:
                     return child.process.fate
                 raise
-            with self._changed:
-                self._loaded, self._failed_restarts = child, 0
-                self._changed.notify_all()
+            self._accept(child, facts)
             child.process.wait()
         return child.process.fate
 
-    def _accept(self, facts: ModelFacts) -> None:
-        if not self._first_facts.done():
-            self._first_facts.set_result(facts)
-        elif _promises(facts) != _promises(self._first_facts.result()):
+    def _accept(self, child: Child, facts: ModelFacts) -> None:
+        is_first = not self._first_facts.done()
+        if not is_first and _promises(facts) != _promises(self._first_facts.result()):
             raise SetupError("its signature, batching or concurrency has changed since it was first loaded")
+        with self._changed:
+            self._loaded, self._failed_restarts, self._asked_for = child, 0, False
+            self._changed.notify_all()
+        if is_first:
+            self._first_facts.set_result(facts)
 
     def _count_death(self, fate: str) -> float:
         earlier, self._deaths = self._deaths, self._deaths + 1
@@ -143,12 +156,14 @@ class Supervisor:
         with self._changed:
             self._changed.wait_for(lambda: self._closed, pause_seconds)
             if max(self._deaths, self._failed_restarts) >= _PERSISTENCE:
-                self._changed.wait_for(lambda: self._closed or self._waiting_calls)
+                self._changed.wait_for(lambda: self._closed or self._waiting_calls or self._asked_for)
+            self._asked_for = False
             return not self._closed
 
 
 def _promises(facts: ModelFacts) -> object:
-    return facts.signature, facts.verdict.independent, facts.verdict.fixed_rows, facts.concurrency
+    verdict = facts.verdict
+    return facts.signature, verdict.independent, verdict.fixed_rows, facts.concurrency, facts.whole_requests
 
 
 def _capped(pauses: tuple[float, ...], earlier_failures: int) -> float:

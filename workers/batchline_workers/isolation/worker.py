@@ -44,7 +44,9 @@ class IsolatedWorker(Worker):
             return outcome
         several = len(batch.requests) > 1
         repeatable = self._facts.repeatable or self._facts.verdict.independent
-        if not repeatable or (outcome.timed_out_alone and not several):
+        # A child that takes whole requests has one call at a time.
+        own_doing = outcome.timed_out_alone or (self._facts.whole_requests and not outcome.killed_from_outside)
+        if not repeatable or (own_doing and not several):
             return _failed(batch, _blame(outcome))
         with self._turns.take(alone=True):
             if not several:
@@ -52,6 +54,9 @@ class IsolatedWorker(Worker):
             singles = Singles(batch, self._facts)
             results = self._retry_each(singles)
         return singles.join(results)
+
+    def is_ready(self) -> bool:
+        return self._supervisor.ask_for_child()
 
     def close(self) -> None:
         self._supervisor.close()

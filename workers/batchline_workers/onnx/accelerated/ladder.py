@@ -71,6 +71,9 @@ class Ladder(Worker):
                     raise SetupError(f"for inputs of {described_shapes(shapes)}, {reason}") from None
         yield len(ahead), len(ahead)
 
+    def is_ready(self) -> bool:
+        return self._rungs.first_is_running()
+
     def placement(self) -> Placement:
         """The nodes are those of the first rung, and the figures the worst of any."""
         rungs = self._rungs.report()

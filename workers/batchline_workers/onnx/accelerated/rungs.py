@@ -66,6 +66,9 @@ class Rungs:
         entry = self._entries.get(_key(shapes))
         return bool(entry and entry.facts)
 
+    def first_is_running(self) -> bool:
+        return bool(self._first.worker and self._first.worker.is_ready())
+
     def is_known(self, shapes: Shapes) -> bool:
         return _key(shapes) in self._entries
 

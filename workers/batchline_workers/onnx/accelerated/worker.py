@@ -45,6 +45,9 @@ class AcceleratedWorker(Worker):
     def compile(self) -> Iterator[tuple[int, int]]:
         return self._inner.compile()
 
+    def is_ready(self) -> bool:
+        return self._inner.is_ready()
+
     def placement(self) -> Placement | None:
         return self._inner.placement()
 
