@@ -1,4 +1,4 @@
-"""Fits the tensors of many requests into one message. Small ones go inside it, which saves a read for each."""
+"""Fits the tensors of many requests into one message. Small ones go inside it, saving a read for each."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias

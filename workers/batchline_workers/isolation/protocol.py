@@ -85,7 +85,9 @@ def _part(tensor: Array, start: int, shape: Shape) -> Array:
 def encode_result(result: Result) -> Frame:
     packed, tensors = pack(result.replies.values()) if result.replies else ([], result.outputs)
     replies = dict(zip(result.replies, packed, strict=True))
-    return encode((result.device, dict(result.errors), dict(result.parameters), result.profile, replies), tensors)
+    return encode(
+        (result.device, dict(result.errors), dict(result.parameters), result.profile, replies), tensors
+    )
 
 
 def decode_result(message: Any, outputs: Tensors) -> Result:

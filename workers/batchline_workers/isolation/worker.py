@@ -45,7 +45,9 @@ class IsolatedWorker(Worker):
         several = len(batch.requests) > 1
         repeatable = self._facts.repeatable or self._facts.verdict.independent
         # A child that takes whole requests has one call at a time.
-        own_doing = outcome.timed_out_alone or (self._facts.whole_requests and not outcome.killed_from_outside)
+        own_doing = outcome.timed_out_alone or (
+            self._facts.whole_requests and not outcome.killed_from_outside
+        )
         if not repeatable or (own_doing and not several):
             return _failed(batch, _blame(outcome))
         with self._turns.take(alone=True):
