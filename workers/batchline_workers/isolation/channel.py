@@ -20,6 +20,8 @@ Frame: TypeAlias = list[bytes | memoryview]
 _LENGTH_BYTES = 8
 _JOINED_BYTES = 32 * 1024
 """Up to this size, copying the tensors costs less than writing each by itself."""
+_READ_AHEAD_BYTES = 32 * 1024
+"""A small message then takes one read, and not one for each of its parts."""
 _SEND_BUFFER_BYTES = 1024 * 1024
 _LONGEST_TIMEOUT_SECONDS = 2**31 // 1000
 """All that a socket accepts: 24 days."""
@@ -67,11 +69,14 @@ class Channel:
     Raises TimeoutError once `deadline` has passed, and another OSError if the other end has gone.
     """
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, read_ahead_bytes: int = 0) -> None:
+        """One that reads ahead can't accept a channel, whose descriptor would be lost."""
         connection.setblocking(True)
         connection.set_inheritable(False)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._socket = connection
+        self._read_ahead_bytes = read_ahead_bytes
+        self._ahead = memoryview(b"")
         self.deadline: float | None = None
         """On the monotonic clock."""
 
@@ -106,7 +111,7 @@ class Channel:
             else:
                 socket.send_fds(self._socket, [b"\0"], [theirs.fileno()])
             self.await_acknowledgement()
-        return Channel(ours)
+        return Channel(ours, _READ_AHEAD_BYTES)
 
     def accept_channel(self) -> "Channel":
         if sys.platform == "win32":
@@ -119,7 +124,7 @@ class Channel:
             connection = socket.socket(fileno=descriptors[0])
         with suppress(OSError):  # The new channel will show it too, and has an owner to close it.
             self.acknowledge()
-        return Channel(connection)
+        return Channel(connection, _READ_AHEAD_BYTES)
 
     def hang_up(self) -> None:
         """Wakes whoever waits at either end. Any thread may call this."""
@@ -129,12 +134,20 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
-    def _read(self, length: int) -> bytearray:
-        data = bytearray(length)
-        self._read_into(memoryview(data))
+    def _read(self, length: int) -> memoryview:
+        if not self._ahead and length < self._read_ahead_bytes:
+            self._apply_deadline()
+            self._ahead = memoryview(self._socket.recv(self._read_ahead_bytes))
+        if length <= len(self._ahead):
+            data, self._ahead = self._ahead[:length], self._ahead[length:]
+        else:
+            self._read_into(data := memoryview(bytearray(length)))
         return data
 
     def _read_into(self, memory: memoryview) -> None:
+        if count := min(len(memory), len(self._ahead)):
+            memory[:count] = self._read(count)
+            memory = memory[count:]
         while memory:
             self._apply_deadline()
             count = self._socket.recv_into(memory)
