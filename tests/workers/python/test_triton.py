@@ -178,8 +178,9 @@ def test_reshape(load):
         [3],
         [3],
     ]
-    with pytest.raises(ModelError, match=r"shape \[1, 3\], which can't be reshaped"):
-        toy.submit("reply(y=x.as_numpy())", 1, np.ones((1, 3, 1))).result()
+    assert toy.submit("reply(y=np.ones((1, 1), 'f'))").result()["y"].shape == (1, 1)
+    with pytest.raises(ModelError, match=r"shape \[1, 3, 1\], which can't be reshaped"):
+        toy.submit("reply(y=np.ones((1, 3, 1), 'f'))").result()
 
 
 def test_auto_complete_async_execute_and_finalize(load):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
+from batchline_protos.declaration import Reshape, declared_shape
 from batchline_protos.errors import SetupError
 
 Config: TypeAlias = dict[str, Any]
@@ -74,6 +75,17 @@ def _filled(given: Mapping[str, Any], defaults: Config) -> Config:
     return deepcopy(
         {**defaults, **{key: value for key, value in given.items() if value or key not in defaults}}
     )
+
+
+def reshapes(config: Config, role: str) -> dict[str, Reshape]:
+    """By name, for the inputs or outputs that have one. Callers see `dims`, and the model the other shape."""
+    found = {}
+    for tensor in config[role]:
+        if "reshape" in tensor:
+            outer = declared_shape(config, tensor["dims"])
+            inner = declared_shape(config, tensor["reshape"].get("shape", ()))
+            found[tensor["name"]] = Reshape(outer, inner) if role == "input" else Reshape(inner, outer)
+    return found
 
 
 def refuse_unsupported(config: Mapping[str, Any]) -> None:

@@ -13,11 +13,16 @@ from batchline_protos.errors import BatchlineError, ModelError, SetupError
 from batchline_protos.facts import ModelFacts, Verdict, WholeRequests
 from batchline_protos.messages import Batch, Request, Result
 from batchline_workers.python.importing import model_folder
-from batchline_workers.python.triton.config import Config, ModelConfig, refuse_unsupported, with_defaults
+from batchline_workers.python.triton.config import (
+    Config,
+    ModelConfig,
+    refuse_unsupported,
+    reshapes,
+    with_defaults,
+)
 from batchline_workers.python.triton.errors import TritonModelException, for_caller
 from batchline_workers.python.triton.messages import InferenceRequest, InferenceResponse
 from batchline_workers.python.triton.reporting import log, warn_once
-from batchline_workers.python.triton.reshaping import reshapes
 from batchline_workers.python.triton.tensors import Tensor, for_reply
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -146,10 +151,12 @@ class TritonWorker(Worker):
             warn_once(
                 f"output {name!r} is declared as {spec.datatype}, but is sent as {DATATYPES[array.dtype]}"
             )
-        if name not in self._output_reshapes:
+        reshape = self._output_reshapes.get(name)
+        # A model may have given it the caller's shape itself.
+        if reshape is None or len(reshape.before) != array.ndim == len(reshape.after):
             return array
         try:
-            return self._output_reshapes[name](array)
+            return reshape(array)
         except ValueError:
             raise ModelError(
                 f"output {name!r} has shape {list(array.shape)}, which can't be reshaped to {spec.shape_text}"
