@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
-from batchline.local import LocalModel
+import batchline
 from batchline.models.loading import load_model
 from batchline.models.source import ModelSource
 from batchline.options import ModelOptions
@@ -32,12 +33,19 @@ class Subject:
         self.file = folder / "1" / "model.py"
         self.file.parent.mkdir(exist_ok=True)
         self.file.write_text(source)
-        declared = Declaration(config)
-        self.loaded = load_model(
-            ModelSource("toy", self.file, PythonWorker, ModelOptions(**options), declared=declared), 2
+        found = ModelSource(
+            "toy", self.file, PythonWorker, ModelOptions(**options), declared=Declaration(config)
         )
-        self.model = LocalModel(self.loaded, 2)
+        with (
+            patch("batchline.models.loader.find_versions", return_value=[found]),
+            patch("batchline.models.loader.load_model", self._load),
+        ):
+            self.model = batchline.load(self.file, name="toy")
         self.close = self.model.close
+
+    def _load(self, *arguments, **options):
+        self.loaded = load_model(*arguments, **options)
+        return self.loaded
 
     def submit(self, code, rows=1, x=None, outputs=(), **parameters):
         inputs = {"code": np.full((rows, 1), code, object)} | ({} if x is None else {"x": np.float32(x)})
