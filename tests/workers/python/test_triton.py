@@ -171,7 +171,7 @@ def test_the_module_exists_only_in_the_child(toy):
 
 
 def test_reshape(load):
-    x = {"name": "x", "data_type": "TYPE_FP32", "dims": [-1, 1], "reshape": {"shape": [-1]}}
+    x = {"name": "x", "data_type": "TYPE_FP32", "dims": [-1, 1], "reshape": {"shape": [-1]}, "optional": True}
     y = {"name": "y", "data_type": "TYPE_FP32", "dims": [1], "reshape": {}}
     toy = load(config=CONFIG | {"input": [CONFIG["input"][0], x], "output": [y]})
     assert toy.submit("reply(y=x.as_numpy().sum(1))", 2, np.ones((2, 3, 1))).result()["y"].tolist() == [
