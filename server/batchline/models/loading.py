@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 from batchline.models.source import ModelSource
 from batchline.models.view import DeclaredView
 from batchline.tensor_files import read_arrays
-from batchline_batching.assembly import Assembler
+from batchline_batching.assembly import assembler_for
 from batchline_batching.probe import probed
 from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import BatchlineError, SetupError
@@ -160,7 +160,7 @@ def _with_free_rows(spec: TensorSpec) -> TensorSpec:
 
 
 def _warm_up(worker: Worker, facts: ModelFacts, warmups: Sequence[Tensors]) -> None:
-    assembler = Assembler(worker.run, facts)
+    assembler = assembler_for(worker.run, facts)
     rows = facts.verdict.fixed_rows if facts.verdict.independent else None
     for inputs in warmups:
         try:

@@ -15,6 +15,7 @@ from batchline_workers.python.worker import PythonWorker
 
 SCRIPTED = Path(__file__).with_name("scripted.py").read_text()
 CONFIG = {
+    "backend": "python",
     "max_batch_size": 4,
     "input": [
         {"name": "code", "data_type": "TYPE_STRING", "dims": [1]},

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+import batchline
 from batchline_protos.errors import InvalidInputError, ModelError, NotFoundError, SetupError, UnavailableError
 from tests.servers import wait_until
 from tests.workers.python.harness import CONFIG, SCRIPTED, Subject
@@ -168,6 +169,20 @@ def test_the_logger_and_metrics(toy, caplog):
 
 def test_the_module_exists_only_in_the_child(toy):
     assert find_spec("triton_python_backend_utils") is None
+
+
+def test_a_repositorys_config_and_warm_up(tmp_path):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1/model.py").write_text(COMPLETING)
+    (tmp_path / "config.pbtxt").write_text("""
+        backend: "python" max_batch_size: 4
+        model_warmup {
+            name: "zeros" batch_size: 2
+            inputs { key: "x" value { data_type: TYPE_FP32 dims: [3] zero_data: true } }
+        }
+    """)
+    with batchline.load(tmp_path) as model:
+        assert model.infer({"x": [[1, 2]]})["y"].tolist() == [[2, 4]]
 
 
 def test_reshape(load):
