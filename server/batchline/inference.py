@@ -54,6 +54,9 @@ class Inference(ABC, Generic[Encoded]):
             observer = model.observer
             request = self.decode()
             self.request_id = request.id
+            if model.front:
+                model, request = model.front.route(request)
+                self.model, observer = model, model.observer
             self._job = model.scheduler.submit(request, self._finish, received, self._trace)
         except Exception as error:
             refusal = for_caller(error)

@@ -133,8 +133,11 @@ class LocalModel:
                     scheduler.fail, job, AbandonedError("the future was cancelled")
                 )
 
-        scheduler = self._model.scheduler
+        model = self._model
         try:
+            if model.front:
+                model, request = model.front.route(request)
+            scheduler = model.scheduler
             job = scheduler.submit(request, finish, received)
         except BatchlineError as error:
             finish(error)

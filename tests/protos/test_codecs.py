@@ -112,7 +112,7 @@ def test_every_field_is_where_tritonclient_has_it():
 
     def compare(ours, theirs):
         for field in ours.fields:
-            if field.full_name.endswith("TensorMetadata.parameters"):
+            if field.full_name.endswith("TensorMetadata.parameters") or ours.name.endswith("oadResponse"):
                 assert field.number not in theirs.fields_by_number
                 continue
             twin = theirs.fields_by_name[field.name]

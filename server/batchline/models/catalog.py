@@ -23,7 +23,7 @@ class Catalog:
         self.registry = loader.registry
         self.paths = paths
         self.overrides = overrides
-        self._found = {path: self._scan(path) for path in paths}
+        self._found = [self._scan(path) for path in paths]
         self._listed: dict[str, Entry] = {}
         """The entries that came from a scan. Others are a pipeline's steps, or were added by a caller."""
         for name, path in self._models():
@@ -85,13 +85,13 @@ class Catalog:
         return gone
 
     def _models(self) -> list[tuple[str, Path]]:
-        return [model for models in self._found.values() for model in models]
+        return [model for models in self._found for model in models]
 
     def _scan_all(self) -> None:
-        for path in self.paths:
+        for place, path in enumerate(self.paths):
             # A volume that is away for a moment must not take its models with it.
             with suppress(SetupError, OSError):
-                self._found[path] = self._scan(path)
+                self._found[place] = self._scan(path)
 
     def _scan(self, path: Path) -> list[tuple[str, Path]]:
         return [(str(self.overrides.get("name") or name), found) for name, found in scan(path)]

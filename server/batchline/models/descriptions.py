@@ -46,7 +46,8 @@ def model_metadata(
 def model_config(model: Model) -> dict[str, Any]:
     """The model's own config, if it has one, completed from its signature. Unset parts are left out:
     perf_analyzer takes even a null one as set."""
-    given, signature, max_rows = model.declared.config, model.facts.signature, model.scheduler.max_rows
+    given = model.facts.config or model.declared.config
+    signature, max_rows = model.facts.signature, model.scheduler.max_rows
     max_batch_size = max_rows
     if any(map(given.get, ("max_batch_size", "input", "output"))):
         # This says whether its dims leave out the batch axis, which holds however the model is batched.

@@ -16,6 +16,7 @@ from batchline.models.threads import give_back_memory, on_own_thread
 from batchline.models.worker_model import WorkerModel
 from batchline.pipelines.pipeline import Pipeline
 from batchline.repository.layout import find_versions
+from batchline.tasks.front import Front, load_task
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.arbiter import Arbiter
 from batchline_protos.errors import SetupError
@@ -77,7 +78,7 @@ class Loader:
             try:
                 sources = await on_own_thread(partial(_sources, entry, config))
                 for source in sources:
-                    models.append(await self._build(entry, source))
+                    models.append(await self._build(entry, source, is_callers=bool(config)))
                     self._refuse_if_stopping()
             except SetupError as error:
                 entry.fail(str(error))
@@ -98,15 +99,19 @@ class Loader:
         if models:
             log.log(self._level, "unloaded %r", entry.name)
 
-    async def _build(self, entry: Entry, source: ModelSource) -> Model:
+    async def _build(self, entry: Entry, source: ModelSource, *, is_callers: bool) -> Model:
         # Counters go on from where the replaced model's were.
         old = entry.versions.get(source.version)
-        observer = old.observer if old else ModelObserver(source.name, source.version, self.registry.tracing)
+        observers = {part.observer.name: part.observer for part in (old.parts() if old else ())}
+
+        def observer(name: str) -> ModelObserver:
+            return observers.get(name) or ModelObserver(name, source.version, self.registry.tracing)
+
         label = repr(source.name) + (f" version {source.version}" if source.version != "1" else "")
         if source.options.steps:
             with blaming(source):
-                await self._load_steps(entry, source)
-                pipeline = Pipeline(source, self.registry, observer)
+                await self._load_steps(entry, source, is_callers=is_callers)
+                pipeline = Pipeline(source, self.registry.find, observer(source.name))
             log.log(self._level, "loaded %s, a pipeline of %s", label, pipeline.facts.details["steps"])
             return pipeline
         async with self._starts:
@@ -115,6 +120,7 @@ class Loader:
             loading = on_own_thread(partial(load_model, source, self._arbiter.cores))
             await asyncio.wait([loading], timeout=_HEAD_START_SECONDS)
         loaded = await loading
+        task = await on_own_thread(partial(load_task, loaded))
         seconds = time.perf_counter() - started
         log.log(
             self._level,
@@ -125,13 +131,19 @@ class Loader:
             loaded.facts.verdict,
         )
         keep_profile = partial(self._keep_profile, source.name) if self._keep_profile else None
-        return WorkerModel(loaded, self._arbiter, observer, keep_profile)
+        model = WorkerModel(self._arbiter, loaded, observer(source.name), keep_profile)
+        if task:
+            model.front = Front(model, task, observer, partial(WorkerModel, self._arbiter))
+        return model
 
-    async def _load_steps(self, entry: Entry, source: ModelSource) -> None:
+    async def _load_steps(self, entry: Entry, source: ModelSource, *, is_callers: bool) -> None:
         names = dict.fromkeys(step.model for step in source.options.steps)
         entry.steps = entry.steps.union(names)
         if cycle := self._way_to(entry.name, entry, []):
             raise SetupError(f"it contains itself: {' -> '.join([entry.name, *cycle])}")
+        # A caller's config can't reach past the served paths.
+        if is_callers and (unknown := names.keys() - self.registry.entries.keys()):
+            raise SetupError(f"its step {min(unknown)!r} is not in the repository")
         steps = [self.registry.entries.get(name) or self._beside(entry, name) for name in names]
         await asyncio.gather(*map(self._await_step, steps))
 
@@ -169,7 +181,8 @@ class Loader:
             return
         self._retiring.update(models)
         for model in models:
-            await model.drain()
+            for part in model.parts():
+                await part.drain()
         if not self._closed:
             self._retiring.difference_update(models)
             await self._close(models)
@@ -182,7 +195,7 @@ class Loader:
             except Exception:
                 log.exception("model %r did not close cleanly", model.name)
 
-        await asyncio.gather(*map(close, models))
+        await asyncio.gather(*(close(part) for model in models for part in model.parts()))
 
 
 def _sources(entry: Entry, config: str) -> list[ModelSource]:

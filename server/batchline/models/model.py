@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from batchline.models.source import ModelSource
 from batchline.telemetry.observer import ModelObserver
@@ -11,6 +11,9 @@ from batchline_protos.errors import BatchlineError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Request
 from batchline_protos.placement import Placement
+
+if TYPE_CHECKING:
+    from batchline.tasks.front import Front
 
 _DRAIN_POLL_SECONDS = 0.005
 
@@ -40,6 +43,7 @@ class Model(ABC):
     scheduler: Intake
 
     def __init__(self, source: ModelSource, facts: ModelFacts, observer: ModelObserver) -> None:
+        self.source = source
         self.name = source.name
         self.version = source.version
         self.options = source.options
@@ -48,6 +52,12 @@ class Model(ABC):
         self.observer = observer
         self.holds = 0
         """How many admitted pipeline requests count on this very model."""
+        self.front: Front | None = None
+        """For callers who send images or text."""
+
+    def parts(self) -> list["Model"]:
+        """Whatever stands in front of it, and then itself: the order in which they drain."""
+        return [*(self.front.parts if self.front else ()), self]
 
     @property
     @abstractmethod

@@ -115,11 +115,9 @@ def _model_file(folder: Path, options: ModelOptions, workers: list[type[Worker]]
 
 def _main_file(folder: Path, workers: list[type[Worker]]) -> Path:
     files = model_files(folder, workers)
-    files = (
-        [file for file in files if file.name.lower() == PYTHON_FILE]
-        or [file for file in files if file.stem.lower() == "model"]
-        or files
-    )
+    # A script beside a model may be the one that made it.
+    files = [file for file in files if file.suffix.lower() != ".py"] or files
+    files = [file for file in files if file.stem.lower() == "model"] or files
     if not files:
         others = shown([file.name for file in contents(folder)])
         raise SetupError(f"{folder} holds no model file ({_suffixes(workers)}), only {others}")

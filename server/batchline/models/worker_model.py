@@ -19,7 +19,11 @@ class WorkerModel(Model):
     scheduler: Scheduler
 
     def __init__(
-        self, loaded: LoadedModel, arbiter: Arbiter, observer: ModelObserver, keep_profile: KeepProfile | None
+        self,
+        arbiter: Arbiter,
+        loaded: LoadedModel,
+        observer: ModelObserver,
+        keep_profile: KeepProfile | None = None,
     ) -> None:
         """Without `keep_profile`, a request that asks for a profile is refused."""
         super().__init__(loaded.source, loaded.facts, observer)

@@ -1,12 +1,12 @@
 """A model whose work is done by other models. Each step is batched with that model's other callers."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 from batchline.models.model import Model
-from batchline.models.registry import Registry
 from batchline.models.source import ModelSource
 from batchline.options import Step
 from batchline.pipelines.run import Run
@@ -30,9 +30,18 @@ from batchline_protos.placement import Placement
 class Pipeline(Model):
     """It bounds its own requests, and a step never refuses one that it has admitted."""
 
-    def __init__(self, source: ModelSource, registry: Registry, observer: ModelObserver) -> None:
-        """The steps' models must be serving. Raises SetupError."""
-        self._registry = registry
+    def __init__(
+        self,
+        source: ModelSource,
+        find: Callable[[str, str], Model],
+        observer: ModelObserver,
+        *,
+        names_steps: bool = True,
+    ) -> None:
+        """`find` takes a name and a version, and the steps' models must be serving. Raises SetupError.
+        Errors name their step unless the user wrote none."""
+        self._find = find
+        self._names_steps = names_steps
         steps, config = source.options.steps, source.declared.config
         try:
             models = list(map(self._model_of, steps))
@@ -94,7 +103,7 @@ class Pipeline(Model):
         if not promised:
             self._require_room(job)
         specs = self.facts.signature.outputs_by_name
-        run = Run(job, legs, models, [specs[name] for name in wanted], self._finish)
+        run = Run(job, legs, models, [specs[name] for name in wanted], self._finish, self._names_steps)
         try:
             run.advance()
         except BatchlineError:
@@ -137,7 +146,7 @@ class Pipeline(Model):
             self.observer.answered([job], job.received, now)
 
     def _model_of(self, step: Step) -> Model:
-        return self._registry.find(step.model, "" if step.version is None else str(step.version))
+        return self._find(step.model, "" if step.version is None else str(step.version))
 
     def _serving_steps(self) -> list[Model]:
         models = []
@@ -148,6 +157,6 @@ class Pipeline(Model):
 
     def _admitting(self, node: Node) -> Model:
         try:
-            return self._registry.find(node.model, node.version)
+            return self._find(node.model, node.version)
         except (NotFoundError, UnavailableError) as error:
             raise UnavailableError(f"{node.label} is not being served: {error}") from None

@@ -24,7 +24,9 @@ class Run:
         models: Mapping[Node, Model],
         outputs: Sequence[TensorSpec],
         finish: Callable[[Job, Outcome], None],
+        names_steps: bool,
     ) -> None:
+        self._names_steps = names_steps
         self._job = job
         self._waiting = list(legs)
         self._models = models
@@ -68,7 +70,7 @@ class Run:
             if name in self._values
         }
         request = Request(inputs, leg.wanted, whole.id, self._parameters)
-        trace = self._job.trace.step(model.name, now) if self._job.trace else None
+        trace = self._job.trace.step(model.observer.name or model.name, now) if self._job.trace else None
         try:
             self._running[node] = model.scheduler.submit(
                 request, partial(self._answered, node, trace), now, trace, True
@@ -77,7 +79,7 @@ class Run:
             model.observer.failed(error, now)
             if trace:
                 trace.end(error, "")
-            raise _naming(node, error) from None
+            raise self._naming(node, error) from None
 
     def _answered(self, node: Node, trace: RequestTrace | None, outcome: Outcome) -> None:
         del self._running[node]
@@ -86,7 +88,7 @@ class Run:
         if self._stopped:
             return
         if not isinstance(outcome, Reply):
-            self._finish(self._job, _naming(node, outcome))
+            self._finish(self._job, self._naming(node, outcome))
             return
         self._done.add(node)
         for own, tensor in outcome.outputs.items():
@@ -100,6 +102,10 @@ class Run:
             return
         if not self._running:
             self._finish(self._job, self._reply())
+
+    def _naming(self, node: Node, error: BatchlineError) -> BatchlineError:
+        kind = next((kind for kind in REQUEST_ERRORS if isinstance(error, kind)), ModelError)
+        return kind(f"in {node.label}: {error}" if self._names_steps else str(error))
 
     def _reply(self) -> Reply:
         values = self._values
@@ -120,8 +126,3 @@ def _fitted(tensor: Array, spec: TensorSpec | None) -> Array:
         if tensor.ndim - 1 == len(spec.shape) and len(tensor) == 1
         else tensor
     )
-
-
-def _naming(node: Node, error: BatchlineError) -> BatchlineError:
-    kind = next((kind for kind in REQUEST_ERRORS if isinstance(error, kind)), ModelError)
-    return kind(f"in {node.label}: {error}")

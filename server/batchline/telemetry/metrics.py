@@ -36,7 +36,8 @@ class _ModelCollector(Collector):
         self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        models = self._registry.served()
+        served = self._registry.served()
+        models = [part for model in served for part in model.parts() if part.observer.name]
         requests = CounterMetricFamily(
             "batchline_requests", "Inference requests, by how they ended.", labels=[*_LABELS, "outcome"]
         )
@@ -49,17 +50,17 @@ class _ModelCollector(Collector):
         )
         depth = GaugeMetricFamily("batchline_queue_depth", "Requests that are waiting.", labels=_LABELS)
         for model in models:
-            rows.add_metric([model.name, model.version], model.observer.rows)
-            depth.add_metric([model.name, model.version], model.scheduler.queue_depth)
+            rows.add_metric([model.observer.name, model.version], model.observer.rows)
+            depth.add_metric([model.observer.name, model.version], model.scheduler.queue_depth)
         yield from (requests, rows, depth)
-        yield from _placements(models)
+        yield from _placements(served)
         for attribute, (name, description) in _HISTOGRAMS.items():
             family = HistogramMetricFamily(name, description, labels=_LABELS)
             for model in models:
                 histogram = getattr(model.observer, attribute)
                 bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
                 buckets = list(zip(bounds, histogram.cumulative_counts(), strict=True))
-                family.add_metric([model.name, model.version], buckets, histogram.total().sum)
+                family.add_metric([model.observer.name, model.version], buckets, histogram.total().sum)
             yield family
 
 
@@ -82,7 +83,7 @@ def _placements(models: list[Model]) -> list[Metric]:
         labels=labels,
     )
     for model in models:
-        own, now = [model.name, model.version], model.placement
+        own, now = [model.observer.name, model.version], model.placement
         offload.add_metric([*own, now.device, now.requested, str(now.emulated).lower()], now.offload)
         if state := now.fallback:
             active.add_metric([*own, state.device], state.active)

@@ -1,0 +1,16 @@
+"""Works out from a model's signature, and the files beside it, whether it can take images or text."""
+
+from collections.abc import Callable, Sequence
+
+from batchline.models.source import ModelSource
+from batchline.tasks.task import Task
+from batchline_protos.facts import ModelFacts
+
+_FINDERS: Sequence[Callable[[ModelSource, ModelFacts], Task | None]] = ()
+"""Each returns None for a model of another kind. For one of its own that lacks a setting, it raises a
+SetupError that says what to set; callers see that, and the model still serves tensors."""
+
+
+def find_task(source: ModelSource, facts: ModelFacts) -> Task | None:
+    """Blocks."""
+    return next(filter(None, (find(source, facts) for find in _FINDERS)), None)

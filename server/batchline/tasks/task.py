@@ -1,0 +1,27 @@
+"""What turns a picture or a text into a model's tensors, and its outputs into an answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from batchline.models.model import Model
+from batchline_workers.worker import Worker
+
+
+@dataclass(frozen=True)
+class Task:
+    """The workers are not loaded yet. Both are given the request's parameters."""
+
+    takes: Literal["image", "text"]
+    """Also the name of the reader's first input, which is BYTES with one item in each row."""
+    gives: Literal["labels", "embedding", "score", "tensors"]
+    reader: Worker
+    """Its outputs are named as the model's inputs, unless `around` stands between them."""
+    writer: Worker | None
+    """Its inputs are named as the model's outputs or inputs. Without one, the answer is the model's own."""
+    max_items: int
+    """In one request."""
+    around: Callable[[Model], Model] | None = None
+    """Wraps the model and its writer, as in something that runs a request's items apart."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """For people: the settings that were found."""
