@@ -10,7 +10,7 @@ import typer
 
 from benchmarks import BenchmarkError
 from benchmarks.comparison import Effort, compare
-from benchmarks.experiments import devices, footprint, neighbours, overload, tuning
+from benchmarks.experiments import devices, ensemble, footprint, neighbours, overload, tuning
 from benchmarks.load import require_generators
 from benchmarks.report import Report, announce
 from benchmarks.workloads import WORKLOADS
@@ -19,6 +19,7 @@ EXPERIMENTS = {
     "tuning": tuning.run,
     "overload": overload.run,
     "neighbours": neighbours.run,
+    "ensemble": ensemble.run,
     "devices": devices.run,
     "footprint": footprint.run,
 }

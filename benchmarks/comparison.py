@@ -66,8 +66,8 @@ class Contestant:
         return [measurement.rate for measurement in self.rounds]
 
 
-def compare(workload: Workload, effort: Effort) -> Report:
-    servers = {"Batchline": Batchline()} | {
+def compare(workload: Workload, effort: Effort, ours: Batchline | None = None) -> Report:
+    servers = {"Batchline": ours or Batchline()} | {
         label: _fastest(candidates, workload, effort) for label, candidates in workload.rivals.items()
     }
     with ExitStack() as stack:

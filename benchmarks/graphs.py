@@ -104,6 +104,23 @@ def minilm() -> onnx.ModelProto:
     return model
 
 
+def bag_of_words() -> onnx.ModelProto:
+    """Takes MiniLM's inputs, and sums the embeddings of the tokens that the mask keeps."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    bag (int64[rows, length] input_ids, int64[rows, length] attention_mask,
+         int64[rows, length] token_type_ids)
+        => (float[rows, 16] y) <int64[1] positions = {1}, int64[1] last = {2}> {
+        words = Gather(table, input_ids)
+        mask = Cast<to = 1>(attention_mask)
+        column = Unsqueeze(mask, last)
+        kept = Mul(words, column)
+        y = ReduceSum<keepdims = 0>(kept, positions)
+    }""")
+    table = np.random.default_rng(0).standard_normal((30_000, 16), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    return model
+
+
 def quantized_minilm() -> onnx.ModelProto:
     """As published. It takes its scales from the whole batch, so batching would change its answers."""
     return _published_minilm("model_quantized.onnx")

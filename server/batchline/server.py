@@ -1,6 +1,7 @@
 """One server process, from listening to exit."""
 
 import asyncio
+import atexit
 import gc
 import logging
 import os
@@ -97,6 +98,7 @@ async def serve_models(
     if not remaining.done():
         # A thread can't be interrupted, and the interpreter would wait for it.
         log.warning("exiting without waiting any longer for a model or a caller")
+        atexit._run_exitfuncs()
         os._exit(0)
 
 

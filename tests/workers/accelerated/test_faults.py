@@ -3,13 +3,14 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
 
 from tests import graphs
-from tests.servers import tensor, wait_until
+from tests.servers import Server, tensor, wait_until
 from tests.workers.accelerated.networks import assert_near, dense
 
 POISON, STICKY = -13.0, -14.0
@@ -167,3 +168,13 @@ def test_the_other_rungs_stand_in_for_one_that_cannot_restart(serve, path, fault
     (faults / "crash at 4x4").touch()
     assert device_of(server, rows=4) == "qnn"
     assert [rung["state"] for rung in placement(server)["shapes"]] == ["ready", "refused"]
+
+
+def test_stopping_during_a_compile_leaves_no_file(path, tmp_path, faults, variables):
+    (scratch := tmp_path / "scratch").mkdir()
+    (faults / "hang").touch()
+    with closing(Server(path, *ON_QNN, until="listening", TMPDIR=str(scratch), **variables)) as server:
+        wait_until(lambda: list(scratch.glob("batchline-*/session")))
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+    assert not list(scratch.glob("batchline-*"))

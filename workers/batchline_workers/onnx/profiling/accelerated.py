@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
@@ -30,6 +31,8 @@ class IsolatedSession(IsolatedWorker):
     def __init__(self, path: Path, options: WorkerOptions, task: Task, on_cpu: ModelFacts) -> None:
         super().__init__(HostedSession, path, options, task, on_cpu)
         self._task = task
+        # Also at exit, since nothing closes a session that is still compiling then.
+        self._remove_scratch = weakref.finalize(self, shutil.rmtree, task.scratch, ignore_errors=True)
 
     def run(self, batch: Batch) -> Result:
         if (calls := _calls.get()) is not None:
@@ -38,7 +41,7 @@ class IsolatedSession(IsolatedWorker):
 
     def close(self) -> None:
         super().close()
-        shutil.rmtree(self._task.scratch, ignore_errors=True)
+        self._remove_scratch()
 
     def profile(self, batch: Batch) -> Profile:
         """On some NPUs, two sessions in one process corrupt each other."""
