@@ -53,6 +53,12 @@ class ModelError(BatchlineError):
     """The model's fault."""
 
 
+class UnsupportedError(BatchlineError):
+    """Another server's call that this one doesn't serve. It is never an inference, so isn't counted."""
+
+    outcome = "unsupported"
+
+
 class SetupError(BatchlineError):
     """A model, file or option can't be used. The message names the cause and, if there is one, the fix."""
 

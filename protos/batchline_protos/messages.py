@@ -26,6 +26,8 @@ class Request(Struct, gc=False):
     input_parameters: Mapping[str, Parameters] = NOTHING
     shapes_key: Hashable = None
     """If given, it is equal only for requests whose inputs have the same names, datatypes and shapes."""
+    classes: dict[str, int] | None = None
+    """The outputs that are wanted as their highest scores, and how many of those. Workers ignore it."""
 
 
 class Reply(Struct, gc=False):

@@ -114,8 +114,11 @@ class Signature:
             for name, tensor in tensors.items()
         )
 
+    def check_input_names(self, names: Iterable[str]) -> None:
+        _check_names("input", names, self.inputs_by_name)
+
     def check_inputs(self, tensors: Tensors) -> None:
-        _check_names("input", tensors, self.inputs_by_name)
+        self.check_input_names(tensors)
         named_sizes: dict[str, tuple[int, str]] = {}
         for spec in self.inputs:
             tensor = tensors.get(spec.name)

@@ -2,14 +2,16 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import ClassVar, Generic, TypeVar
 
+from batchline.dialects.amdinfer.binding import bind
+from batchline.dialects.classification import classifier
 from batchline.models.model import Model
 from batchline.models.registry import Registry
 from batchline.telemetry.tracing import RequestTrace
-from batchline_batching.job import Job
+from batchline_batching.job import Callback, Job
 from batchline_protos.errors import AbandonedError, BatchlineError, ModelError
 from batchline_protos.messages import NOTHING, Outcome, Reply, Request
 
@@ -21,11 +23,12 @@ Encoded = TypeVar("Encoded")
 class Inference(ABC, Generic[Encoded]):
     """Lives on the event loop. After `start`, `respond` is called exactly once, possibly at once."""
 
-    __slots__ = ("_job", "_trace", "model", "request_id")
+    __slots__ = ("_job", "_trace", "from_amdinfer", "model", "request_id")
 
     transport: ClassVar[str]
     model: Model
     request_id: str
+    from_amdinfer: bool
     _job: Job | None
     _trace: RequestTrace | None
 
@@ -57,7 +60,13 @@ class Inference(ABC, Generic[Encoded]):
             if model.front:
                 model, request = model.front.route(request)
                 self.model, observer = model, model.observer
-            self._job = model.scheduler.submit(request, self._finish, received, self._trace)
+            finish: Callback = self._finish
+            if self.from_amdinfer or model.declared.lenient:
+                request, unbind = bind(request, model.facts)
+                finish = _adapted(unbind, finish) if unbind else finish
+            if request.classes:
+                finish = _adapted(classifier(model, request.classes), finish)
+            self._job = model.scheduler.submit(request, finish, received, self._trace)
         except Exception as error:
             refusal = for_caller(error)
             observer.failed(refusal, received)
@@ -81,6 +90,19 @@ class Inference(ABC, Generic[Encoded]):
             answer = error = outcome
         self.respond(answer, self._trace.end(error, self.request_id) if self._trace else NOTHING)
         return error
+
+
+def _adapted(adapt: Callable[[Reply], Reply], finish: Callback) -> Callback:
+    """Lets a dialect change a reply on its way to `finish`."""
+
+    def callback(outcome: Outcome) -> BatchlineError | None:
+        try:
+            outcome = adapt(outcome) if isinstance(outcome, Reply) else outcome
+        except Exception as error:
+            outcome = for_caller(error)
+        return finish(outcome)
+
+    return callback
 
 
 def for_caller(error: Exception) -> BatchlineError:

@@ -12,6 +12,7 @@ from typing import Any
 from uvicorn.loops.auto import auto_loop_factory
 
 from batchline.announcement import announce
+from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.grpc.grpcio_server import GrpcioServer
 from batchline.grpc.methods import method_table
 from batchline.models.catalog import Catalog
@@ -104,10 +105,11 @@ def _listeners(
     control: Control, options: ServerOptions
 ) -> tuple[RestServer, list[RestServer | GrpcioServer]]:
     registry = control.registry
-    rest = RestServer(build_app(control, options), "HTTP", options.http_port, options, registry)
+    amdinfer = AmdinferService(control)
+    rest = RestServer(build_app(control, amdinfer, options), "HTTP", options.http_port, options, registry)
     listeners: list[RestServer | GrpcioServer] = [rest]
     if not options.no_grpc:
-        listeners.append(GrpcioServer(method_table(control, options), options))
+        listeners.append(GrpcioServer(method_table(control, amdinfer, options), options))
     if options.metrics_port is not None:
         listeners.append(RestServer(build_metrics_app(registry), "metrics", options.metrics_port, options))
     return rest, listeners

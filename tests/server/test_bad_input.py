@@ -85,7 +85,7 @@ def test_bad_tensors(server, model, inputs, mentions):
     [
         ({"outputs": [{"name": "z"}]}, ["'z'", "['y', 'y2']"]),
         ({"outputs": [{"name": "y"}, {"name": "y"}]}, ["once"]),
-        ({"outputs": [{"name": "y", "parameters": {"classification": 3}}]}, ["classification"]),
+        ({"outputs": [{"name": "y", "parameters": {"classification": "3"}}]}, ["classification"]),
         ({"parameters": {"priority": "urgent"}}, ["priority", "'urgent'"]),
         ({"parameters": {"timeout": -1}}, ["timeout", "-1"]),
         ({"parameters": {"deep": {"a": 1}}}, ["parameters", "object"]),

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from batchline_protos.codecs.elements import narrowed, shaped
 from batchline_protos.codecs.raw import decode_raw, encode_raw
-from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
+from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
 from batchline_protos.datatypes import DATATYPES, DTYPES, Array, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError
 from batchline_protos.messages import Parameter, Parameters, Reply, Request
@@ -50,6 +50,8 @@ def decode_request(message: Any) -> Request:
         try:
             if name in tensors:
                 raise InvalidInputError(REPEATED)
+            if item.parameters and (parameters := _decode_parameters(item.parameters)):
+                input_parameters[name] = parameters
             if not buffers:
                 tensors[name] = _decode_typed(item)
             elif item.HasField("contents") and item.contents.ListFields():
@@ -58,12 +60,13 @@ def decode_request(message: Any) -> Request:
                 tensors[name] = decode_raw(buffers[index], dtype_of(item.datatype), tuple(item.shape))
         except InvalidInputError as error:
             raise about("input", name, error) from None
-        if item.parameters and (parameters := _decode_parameters(item.parameters)):
-            input_parameters[name] = parameters
-    for output in message.outputs:
-        check_output_parameters(output.name, output.parameters)
     outputs = tuple([output.name for output in message.outputs])
-    return Request(tensors, outputs, message.id, _decode_parameters(message.parameters), input_parameters)
+    request = Request(tensors, outputs, message.id, _decode_parameters(message.parameters), input_parameters)
+    if outputs:
+        for output in message.outputs:
+            if output.parameters:
+                read_output_parameters(request, output.name, _decode_parameters(output.parameters))
+    return request
 
 
 def encode_reply(response: Any, reply: Reply, *, raw: bool, typed: bool) -> None:

@@ -37,6 +37,13 @@ def encode_request(inputs: Tensors) -> bytes:
     return b'{"inputs":[%b]}' % b",".join(_json_tensor(name, tensor) for name, tensor in inputs.items())
 
 
+def name_non_finite(data: bytes, tensor: Array) -> bytes:
+    """orjson writes NaN and both infinities as null. Strings keep them apart, and the JSON valid."""
+    odd = tensor[~np.isfinite(tensor)]
+    names = np.where(np.isnan(odd), b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
+    return data.replace(b"null", b"%b") % tuple(names.tolist())
+
+
 def _json_tensor(name: str, tensor: Array) -> bytes:
     flat, dtype = tensor.ravel(), tensor.dtype
     if dtype.hasobject:
@@ -49,10 +56,7 @@ def _json_tensor(name: str, tensor: Array) -> bytes:
     else:
         data = orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY)
         if _START_OF_NULL in data:
-            # orjson writes NaN and both infinities as null. Strings keep them apart, and the JSON valid.
-            odd = flat[~np.isfinite(flat)]
-            names = np.where(np.isnan(odd), b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
-            data = data.replace(b"null", b"%b") % tuple(names.tolist())
+            data = name_non_finite(data, flat)
     return b"".join((_description(name, dtype, tensor.shape), b',"data":', data, b"}"))
 
 

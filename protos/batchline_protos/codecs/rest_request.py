@@ -1,6 +1,5 @@
 """Reads the body of a REST request: JSON, followed by binary tensors if a header gives the JSON's length."""
 
-import json
 import math
 import re
 from collections.abc import Hashable
@@ -14,8 +13,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from batchline_protos.codecs.json_data import data_reader
 from batchline_protos.codecs.json_outline import GAP, cut_arrays
 from batchline_protos.codecs.raw import decode_raw
-from batchline_protos.codecs.requests import REPEATED, about, check_output_parameters, own_parameters
-from batchline_protos.codecs.values import bare_constant
+from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
+from batchline_protos.codecs.values import as_strict_json
 from batchline_protos.datatypes import Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.messages import NOTHING, Parameter, Parameters, Request
@@ -90,6 +89,9 @@ def decode_request(
         request.parameters = own_parameters(envelope.parameters)
     if envelope.outputs:
         request.outputs = tuple(output.name for output in envelope.outputs)
+        for output in envelope.outputs:
+            if output.parameters:
+                read_output_parameters(request, output.name, output.parameters)
     if not (envelope.outputs or envelope.parameters or signature.has_bf16_output):
         return request, _NO_NAMES
     return request, _binary_outputs(envelope, signature)
@@ -118,8 +120,7 @@ def _parse(text: bytes) -> _Envelope[Raw]:
         except msgspec.ValidationError:
             raise
         except ValueError:
-            # The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark.
-            text = msgspec.json.encode(json.loads(text, parse_constant=bare_constant, parse_float=Raw))
+            text = as_strict_json(text)
             return _decode_with_text(text)
     except msgspec.ValidationError as error:
         raise _misshapen(text, str(error)) from None
@@ -147,6 +148,8 @@ def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
         try:
             if item.name in tensors:
                 raise InvalidInputError(REPEATED)
+            if item.parameters and (parameters := own_parameters(item.parameters)):
+                input_parameters[item.name] = parameters
             size = item.parameters.get("binary_data_size") if item.parameters else None
             if size is None and item.data is not UNSET:
                 tensors[item.name] = data_reader(item.datatype, item.shape).read(item.data)
@@ -163,8 +166,6 @@ def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
                 )
         except InvalidInputError as error:
             raise about("input", item.name, error) from None
-        if item.parameters and (parameters := own_parameters(item.parameters)):
-            input_parameters[item.name] = parameters
     if binary:
         raise InvalidInputError(f"expected the body to end with the last input, got {len(binary)} more bytes")
     return Request(tensors, (), "", NOTHING, input_parameters, tuple(shapes))
@@ -175,11 +176,10 @@ def _binary_outputs(envelope: _Envelope[Any], signature: Signature) -> frozenset
     binary = []
     for output in envelope.outputs or [_Output(spec.name) for spec in signature.outputs]:
         parameters = output.parameters or NOTHING
-        check_output_parameters(output.name, parameters)
         spec = signature.outputs_by_name.get(output.name)
         if parameters.get("binary_data", by_default):
             binary.append(output.name)
-        elif spec and spec.datatype == "BF16":
+        elif spec and spec.datatype == "BF16" and not parameters.get("classification"):
             raise about("output", output.name, "BF16 has no JSON form; ask for it with 'binary_data': true")
     return frozenset(binary)
 

@@ -1,10 +1,12 @@
 """Tensors from nested Python lists: the thorough route, which can say exactly what is wrong."""
 
+import json
 from contextlib import suppress
 from itertools import accumulate, chain
 from operator import mul
 from typing import Any, cast
 
+import msgspec
 import numpy as np
 
 from batchline_protos.codecs.elements import MAX_RANK, check_count, narrowed, unfit
@@ -25,6 +27,11 @@ def tensor_from_values(values: object, dtype: DType, shape: Shape | None = None)
             f"expected data that is flat or nested as {list(shape)}, got it nested as {list(nesting)}"
         )
     return _convert(leaves, dtype).reshape(shape)
+
+
+def as_strict_json(text: bytes) -> bytes:
+    """The standard library also reads a bare NaN, which tritonclient sends, and a byte-order mark."""
+    return msgspec.json.encode(json.loads(text, parse_constant=bare_constant, parse_float=msgspec.Raw))
 
 
 def bare_constant(name: str) -> object:

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Any, cast
 
+from batchline.dialects.amdinfer import strings
+from batchline.dialects.amdinfer.callers import is_grpc_caller
 from batchline.grpc.table import Abandon, Answer, Metadata, Respond, awaitable_answer
 from batchline.inference import Inference
 from batchline.models.registry import Registry
@@ -27,12 +29,16 @@ class _GrpcInference(Inference[bytes]):
         self._metadata = metadata
         self._respond = respond
         self.request_id = message.id
-        self._form = options.grpc_outputs
+        self.from_amdinfer = is_grpc_caller(metadata, message)
+        # amdinfer's client crashes on a raw reply.
+        self._form = "typed" if self.from_amdinfer else options.grpc_outputs
         if self._form == "mirror":
             self._form = "raw" if message.raw_input_contents or not message.inputs else "typed"
 
     def decode(self) -> Request:
         message, self._message = self._message, None
+        if self.from_amdinfer or self.model.declared.lenient:
+            strings.read_grpc_strings(message)
         return grpc.decode_request(message)
 
     def encode(self, reply: Reply) -> bytes:
@@ -50,6 +56,8 @@ class _GrpcInference(Inference[bytes]):
         response.model_name, response.model_version = self.model.name, self.model.version
         response.id = self.request_id
         grpc.encode_reply(response, reply, raw=self._form != "typed", typed=self._form != "raw")
+        if self.from_amdinfer:
+            strings.write_grpc_strings(response)
 
 
 class _StreamedInference(_GrpcInference):

@@ -8,6 +8,9 @@ from typing import Any
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from batchline.dialects.amdinfer.grpc import amdinfer_methods
+from batchline.dialects.amdinfer.service import AmdinferService
+from batchline.dialects.unsupported import unsupported_methods
 from batchline.grpc.handler import InferMethods
 from batchline.grpc.repository import repository_methods
 from batchline.grpc.table import MethodTable, Stream, Unary, eventual, immediate
@@ -28,12 +31,16 @@ for _module in (health_pb2, reflection_pb2):
     POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
 
 
-def method_table(control: Control, options: ServerOptions) -> MethodTable:
+def method_table(control: Control, amdinfer: AmdinferService, options: ServerOptions) -> MethodTable:
     registry = control.registry
-    return _inference_methods(control, options) | _health_methods(registry) | _reflection_methods(registry)
+    return (
+        _inference_methods(control, amdinfer, options)
+        | _health_methods(registry)
+        | _reflection_methods(registry)
+    )
 
 
-def _inference_methods(control: Control, options: ServerOptions) -> MethodTable:
+def _inference_methods(control: Control, amdinfer: AmdinferService, options: ServerOptions) -> MethodTable:
     registry = control.registry
 
     def model_ready(request: Any) -> dict[str, Any]:
@@ -58,9 +65,9 @@ def _inference_methods(control: Control, options: ServerOptions) -> MethodTable:
     infer = InferMethods(registry, options)
     methods: MethodTable = {"ModelInfer": Unary(infer.unary), "ModelStreamInfer": Stream(infer.stream)}
     methods |= {name: immediate(*_messages(name), answer) for name, answer in queries.items()}
-    methods |= {
-        name: eventual(*_messages(name), answer) for name, answer in repository_methods(control).items()
-    }
+    changes = repository_methods(control) | amdinfer_methods(amdinfer)
+    methods |= {name: eventual(*_messages(name), answer) for name, answer in changes.items()}
+    methods |= unsupported_methods()
     return {f"/{_INFERENCE}/{name}": method for name, method in methods.items()}
 
 

@@ -11,11 +11,11 @@ def repository_methods(control: Control) -> dict[str, Callable[[Any], Awaitable[
         return {"models": await control.index(only_ready=request.ready)}
 
     async def load(request: Any) -> dict[str, Any]:
-        await control.load(_name(request), _parameters(request))
+        await control.load(_name(request), parameters_of(request))
         return {"model_name": _name(request), "isLoaded": True}
 
     async def unload(request: Any) -> dict[str, Any]:
-        await control.unload(_name(request), _parameters(request))
+        await control.unload(_name(request), parameters_of(request))
         return {"model_name": _name(request), "isUnloaded": True}
 
     return {"RepositoryIndex": index, "RepositoryModelLoad": load, "RepositoryModelUnload": unload}
@@ -26,5 +26,5 @@ def _name(request: Any) -> str:
     return str(request.model_name or request.repository_name)
 
 
-def _parameters(request: Any) -> dict[str, object]:
+def parameters_of(request: Any) -> dict[str, object]:
     return {name: value for name, choice in request.parameters.items() for _, value in choice.ListFields()}

@@ -37,6 +37,7 @@ _STATUS_NAMES = {
     "too_large": "RESOURCE_EXHAUSTED",
     "cancelled": "CANCELLED",
     "error": "INTERNAL",
+    "unsupported": "UNIMPLEMENTED",
     "unavailable": "UNAVAILABLE",
     "expired": "UNAVAILABLE",
 }

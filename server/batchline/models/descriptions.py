@@ -11,17 +11,27 @@ from batchline_protos.codecs.rest_reply import encode_request
 from batchline_protos.messages import Parameters
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import TensorSpec
+from batchline_workers.devices.providers import find_provider, is_installed
 
 VERSION = version("batchline")
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "parameters", "schedule_policy", "statistics"]
+_EXTENSIONS = [
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "parameters",
+    "schedule_policy",
+    "statistics",
+]
 _CONTROL_EXTENSIONS = ["model_repository", "model_repository(unload_dependents)"]
 
 
 def server_metadata(allows_control: bool) -> dict[str, Any]:
+    # amdinfer's callers look for these before they load an xmodel, or an ONNX model for an AMD GPU.
+    backends = ["vitis", *["migraphx"] * is_installed(find_provider("migraphx"))]
     return {
         "name": "batchline",
         "version": VERSION,
-        "extensions": _EXTENSIONS + _CONTROL_EXTENSIONS * allows_control,
+        "extensions": _EXTENSIONS + _CONTROL_EXTENSIONS * allows_control + backends,
     }
 
 
@@ -95,10 +105,10 @@ def model_statistics(registry: Registry, name: str = "", version: str = "") -> d
     """Of one version, of every version of one model, or of all."""
     named = registry.find(name, version) if name else None
     models = [named] if named and version else registry.served(name)
-    return {"model_stats": [_statistics(model) for model in models]}
+    return {"model_stats": [statistics_of(model) for model in models]}
 
 
-def _statistics(model: Model) -> dict[str, Any]:
+def statistics_of(model: Model) -> dict[str, Any]:
     observer = model.observer
     return {
         "name": model.name,

@@ -46,10 +46,14 @@ _TRANSITIONS = {
 class Entry:
     """Belongs to the event loop. Whoever changes its state holds `turn` from the first event to the last."""
 
-    def __init__(self, name: str, path: Path, overrides: Mapping[str, object]) -> None:
+    def __init__(
+        self, name: str, path: Path, overrides: Mapping[str, object], *, is_endpoint: bool = False
+    ) -> None:
         self.name = name
         self.path = path
         self.overrides = overrides
+        self.is_endpoint = is_endpoint
+        """A caller made it, as an amdinfer worker. It binds leniently, and its file is not watched."""
         self.state = State.UNLOADED
         self.reason = ""
         """Why its last load failed. It is for callers, and so doesn't say where the repository is."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -200,12 +201,15 @@ class Loader:
 
 def _sources(entry: Entry, config: str) -> list[ModelSource]:
     try:
-        return find_versions(entry.path, {**entry.overrides, "name": entry.name}, config)
+        sources = find_versions(entry.path, {**entry.overrides, "name": entry.name}, config)
     except SetupError:
         raise
     except Exception as error:
         log.debug("reading %s failed", entry.path, exc_info=True)
         raise SetupError(f"{entry.path} can't be read: {error}") from None
+    if entry.is_endpoint:
+        return [replace(source, declared=replace(source.declared, lenient=True)) for source in sources]
+    return sources
 
 
 def _where(placement: Placement) -> str:

@@ -39,7 +39,7 @@ class Watcher:
 
     async def _settled_changes(self) -> Stamps:
         gone = await self._catalog.rescan()
-        entries = list(self._registry.entries.values())
+        entries = [entry for entry in self._registry.entries.values() if not entry.is_endpoint]
         # What is missing but not gone is on a volume that is away.
         stamps = await on_own_thread(partial(_stamps, entries))
         before, self._seen = (

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 import orjson
 
+from batchline.dialects.amdinfer import strings
+from batchline.dialects.amdinfer.callers import HTTP_AGENT
 from batchline.inference import Inference
 from batchline.options import ServerOptions
 from batchline_protos.codecs import compression
@@ -27,6 +29,7 @@ _STATUSES = {
     "too_large": 413,
     "cancelled": 499,
     "error": 500,
+    "unsupported": 501,
     "unavailable": 503,
     "expired": 503,
 }
@@ -56,15 +59,15 @@ class RestInference(Inference[Response]):
         self._body = body
         self._send = send
         self.request_id = ""
+        self.from_amdinfer = headers.get(b"user-agent") == HTTP_AGENT
 
     def decode(self) -> Request:
         body, self._body, headers = self._body, None, self._headers
-        limit = self._options.max_request_bytes
-        if body is None:
-            raise TooLargeError(f"the body is over the limit of {limit} bytes (--max-request-bytes)")
-        if b"content-encoding" in headers:
-            body = compression.inflate(body, headers[b"content-encoding"].decode("latin-1"), limit)
+        if body is None or b"content-encoding" in headers:
+            body = self._whole(body)
         json_length = _json_length(headers[_JSON_LENGTH]) if _JSON_LENGTH in headers else None
+        if (self.from_amdinfer or self.model.declared.lenient) and json_length is None:
+            body = strings.read_json_strings(body)
         request, self._binary_outputs = decode_request(body, json_length, self.model.facts.signature)
         return request
 
@@ -76,13 +79,9 @@ class RestInference(Inference[Response]):
         headers = JSON
         if json_length is not None:
             headers = ((b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % json_length))
-        if self._options.compress_replies and (
-            coding := compression.accepted_coding(
-                self._headers.get(b"accept-encoding", b"").decode("latin-1")
-            )
-        ):
-            return 200, (*headers, (b"content-encoding", coding.encode())), compression.deflate(body, coding)
-        return 200, headers, body
+        elif self.from_amdinfer:
+            body = strings.write_json_strings(body)
+        return self._compressed(headers, body) if self._options.compress_replies else (200, headers, body)
 
     def respond(self, answer: Response | BatchlineError, trace_headers: Mapping[str, str]) -> None:
         response = answer if isinstance(answer, tuple) else error_response(answer)
@@ -94,6 +93,20 @@ class RestInference(Inference[Response]):
 
     def caller_headers(self) -> Mapping[str, str]:
         return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._headers.items()}
+
+    def _whole(self, body: bytes | None) -> bytes:
+        """Inflated, and within the limit."""
+        limit = self._options.max_request_bytes
+        if body is None:
+            raise TooLargeError(f"the body is over the limit of {limit} bytes (--max-request-bytes)")
+        return compression.inflate(body, self._headers.get(b"content-encoding", b"").decode("latin-1"), limit)
+
+    def _compressed(self, headers: Headers, body: bytes) -> Response:
+        """Only if both the server and the caller want that."""
+        accepted = self._headers.get(b"accept-encoding", b"").decode("latin-1")
+        if self._options.compress_replies and (coding := compression.accepted_coding(accepted)):
+            return 200, (*headers, (b"content-encoding", coding.encode())), compression.deflate(body, coding)
+        return 200, headers, body
 
 
 def _json_length(header: bytes) -> int:

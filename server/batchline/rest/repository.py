@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import msgspec
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
+from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.models.control import Control
-from batchline.rest.bodies import read_body
-from batchline_protos.errors import InvalidInputError, TooLargeError
+from batchline.rest.answers import version_in
+from batchline.rest.bodies import read_fields
+from batchline_protos.errors import InvalidInputError
 
-_MAX_BODY_BYTES = 1 << 20
 
-
-def repository_routes(control: Control) -> APIRouter:
+def repository_routes(control: Control, amdinfer: AmdinferService) -> APIRouter:
+    """amdinfer loads and unloads by the same paths, so its service, which accepts more, has those."""
     routes = APIRouter(prefix="/v2/repository")
 
     @routes.post("/index")
@@ -21,33 +21,26 @@ def repository_routes(control: Control) -> APIRouter:
         return JSONResponse(await control.index(only_ready=(await read_fields(request)).get("ready") is True))
 
     @routes.post("/models/{name}/load")
+    @routes.post("/models/{name}/versions/{version}/load", include_in_schema=False)
     async def load_model(name: str, request: Request) -> Response:
         control.require_permission()
-        await control.load(name, await _parameters(request))
+        await amdinfer.load_model(name, version_in(request), await _parameters(request))
         return JSONResponse({"name": name, "load": True})
 
     @routes.post("/models/{name}/unload")
+    @routes.post("/models/{name}/versions/{version}/unload", include_in_schema=False)
     async def unload_model(name: str, request: Request) -> Response:
         control.require_permission()
-        await control.unload(name, await _parameters(request))
+        await amdinfer.unload(name, version_in(request), await _parameters(request))
         return JSONResponse({"name": name, "unload": True})
 
     return routes
 
 
-async def read_fields(request: Request) -> dict[str, Any]:
-    """A small JSON object. Clients also send nothing, or `null`, for an empty one."""
-    body = await read_body(request, _MAX_BODY_BYTES)
-    if body is None:
-        raise TooLargeError(f"the body is over the limit of {_MAX_BODY_BYTES} bytes")
-    try:
-        return msgspec.json.decode(body.strip() or b"null", type=dict[str, Any] | None) or {}
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"expected a JSON object: {error}") from None
-
-
 async def _parameters(request: Request) -> dict[str, Any]:
-    parameters = (await read_fields(request)).get("parameters") or {}
+    """Triton's callers put them under a key, and amdinfer's send them bare."""
+    fields = await read_fields(request)
+    parameters = fields.get("parameters", fields) or {}
     if not isinstance(parameters, dict):
         raise InvalidInputError("expected 'parameters' to be a JSON object")
     return parameters

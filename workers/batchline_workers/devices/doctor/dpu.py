@@ -18,9 +18,10 @@ _CORE = re.compile(r'"DPU Arch"\s*:\s*"([^"]*)".*?"fingerprint"\s*:\s*"(0x[0-9a-
 def examine_dpu(timeout_seconds: float) -> Finding:
     _, links = hardware_links([DPU])
     chain = (*links, _image_link(), _vart_link())
-    cores, problem = _query(timeout_seconds) if chain[-1].present else ([], "")
+    cores, problem = query_cores(timeout_seconds) if chain[-1].present else ([], "")
     if cores:
-        return Finding("dpu", "works", "dpu", chain, note=f"it answers as {'; '.join(cores)}; {_NO_MATMUL}")
+        kinds = "; ".join(dict.fromkeys(cores))
+        return Finding("dpu", "works", "dpu", chain, note=f"it answers as {kinds}; {_NO_MATMUL}")
     if missing := first_missing(chain):
         return broken("dpu", "dpu", chain, missing)
     if problem:
@@ -48,7 +49,7 @@ def _vart_link() -> Link:
     return Link("provider", True, "vart and xir")
 
 
-def _query(timeout_seconds: float) -> tuple[list[str], str]:
+def query_cores(timeout_seconds: float) -> tuple[list[str], str]:
     """The DPU's cores, or why it named none. Neither if there is no program to ask with."""
     if not (program := shutil.which("xdputil")):
         return [], ""
@@ -67,5 +68,5 @@ def _query(timeout_seconds: float) -> tuple[list[str], str]:
         return [], f"`xdputil query` could not start: {error.strerror}"
     cores = [f"{name}, fingerprint {fingerprint}" for name, fingerprint in _CORE.findall(answer.stdout)]
     if cores and not answer.returncode:
-        return list(dict.fromkeys(cores)), ""
+        return cores, ""
     return [], ": ".join(["`xdputil query` found no DPU", *answer.stderr.strip().splitlines()[-1:]])

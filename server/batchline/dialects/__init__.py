@@ -1,0 +1,1 @@
+"""Other servers' protocols. Each is an adapter at the edge."""

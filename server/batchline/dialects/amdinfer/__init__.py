@@ -1,0 +1,1 @@
+"""The dialect of AMD's inference server, amdinfer."""

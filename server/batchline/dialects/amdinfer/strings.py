@@ -1,0 +1,68 @@
+"""amdinfer's strings: a BYTES tensor is one string, and its shape is that string's length in bytes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from batchline_protos.codecs.requests import about
+
+_decode = msgspec.json.decode
+
+
+def read_json_strings(body: bytes) -> bytes:
+    """Gives each such input the shape [1]. What is wrong with a body is left for its codec to say."""
+
+    def shape(tensor: dict[str, Raw]) -> list[int]:
+        given = _decode(tensor["shape"], type=list[int])
+        with suppress(KeyError, ValueError):
+            return [1] if _is_measured(given, _strings(tensor)) else given
+        return given
+
+    with suppress(KeyError, ValueError, RecursionError):
+        return _reshaped(body, "inputs", shape)
+    return body
+
+
+def write_json_strings(body: bytes) -> bytes:
+    return _reshaped(body, "outputs", lambda tensor: _measure(_decode(tensor["name"]), _strings(tensor)))
+
+
+def read_grpc_strings(request: Any) -> None:
+    for tensor in request.inputs:
+        if _is_measured(list(tensor.shape), tensor.contents.bytes_contents):
+            tensor.shape[:] = [1]
+
+
+def write_grpc_strings(response: Any) -> None:
+    for tensor in response.outputs:
+        if tensor.datatype == "BYTES":
+            tensor.shape[:] = _measure(tensor.name, tensor.contents.bytes_contents)
+
+
+def _is_measured(shape: list[int], strings: Sequence[bytes]) -> bool:
+    return len(strings) == 1 and shape == [len(strings[0])]
+
+
+def _measure(output: str, strings: Sequence[bytes]) -> list[int]:
+    if len(strings) != 1:
+        raise about("output", output, f"amdinfer's client reads one string, and this has {len(strings)}")
+    return [len(strings[0])]
+
+
+def _strings(tensor: dict[str, Raw]) -> list[bytes]:
+    return [string.encode() for string in _decode(tensor["data"], type=list[str])]
+
+
+def _reshaped(body: bytes, role: str, shape: Callable[[dict[str, Raw]], list[int]]) -> bytes:
+    """Only the shapes of BYTES tensors change, and no numbers are parsed."""
+    if b'"BYTES"' not in body:
+        return body
+    fields = _decode(body, type=dict[str, Raw])
+    tensors = [
+        {**tensor, "shape": shape(tensor)} if tensor["datatype"] == Raw(b'"BYTES"') else tensor
+        for tensor in _decode(fields[role], type=list[dict[str, Raw]])
+    ]
+    return msgspec.json.encode({**fields, role: tensors})

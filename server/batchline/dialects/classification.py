@@ -1,0 +1,55 @@
+"""Triton's classification extension: an output's highest scores, as `score:index[:label]`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+
+import numpy as np
+from msgspec.structs import replace
+
+from batchline.models.descriptions import model_config
+from batchline.models.model import Model
+from batchline_protos.codecs.requests import about
+from batchline_protos.datatypes import Array
+from batchline_protos.messages import Reply
+
+
+def classifier(model: Model, counts: Mapping[str, int]) -> Callable[[Reply], Reply]:
+    """`counts` is how many classes are wanted of each output. Raises InvalidInputError for one that holds
+    no scores."""
+    for spec in model.facts.signature.outputs:
+        if spec.name in counts and spec.datatype in ("BYTES", "BOOL"):
+            raise about("output", spec.name, f"'classification' needs numbers, and this is {spec.datatype}")
+
+    def classify(reply: Reply) -> Reply:
+        outputs, labels = dict(reply.outputs), model.declared.labels
+        for name, count in counts.items():
+            scores = outputs[name]
+            has_rows = _has_rows(model, scores)
+            rows = scores.reshape(len(scores), prod(scores.shape[1:])) if has_rows else scores.reshape(1, -1)
+            best = _best(rows, count, labels.get(name) or labels.get("", ()))
+            outputs[name] = best if has_rows else best[0]
+        return replace(reply, outputs=outputs)
+
+    return classify
+
+
+def _has_rows(model: Model, scores: Array) -> bool:
+    if model.declared.config:
+        return bool(scores.ndim and model_config(model)["max_batch_size"])
+    return scores.ndim > 1 or (scores.ndim == 1 and model.facts.verdict.independent)
+
+
+def _best(rows: Array, count: int, labels: Sequence[str]) -> Array:
+    """Equal scores keep their order, and NaN comes last."""
+    whole = rows.dtype.kind in "iu"
+    rows = rows if whole else rows.astype(np.float64)
+    # Negation would wrap the lowest integer around, but inversion reverses the order of them all.
+    order = np.argsort(~rows if whole else -rows, kind="stable")[:, :count]
+    scores = np.take_along_axis(rows, order, axis=1)
+
+    def element(score: float, index: int) -> bytes:
+        label = f":{labels[index]}" if index < len(labels) and labels[index] else ""
+        return f"{score:{'d' if whole else 'f'}}:{index}{label}".encode()
+
+    elements = list(map(element, scores.ravel().tolist(), order.ravel().tolist()))
+    return np.array(elements, dtype=object).reshape(order.shape)
