@@ -65,7 +65,7 @@ def decode_request(message: Any) -> Request:
     if outputs:
         for output in message.outputs:
             if output.parameters:
-                read_output_parameters(request, output.name, _decode_parameters(output.parameters))
+                read_output_parameters(request, output.name, _values(output.parameters))
     return request
 
 
@@ -104,8 +104,12 @@ def _decode_typed(item: Any) -> Array:
 
 
 def _decode_parameters(parameters: Mapping[str, Any]) -> Parameters:
+    return own_parameters(_values(parameters))
+
+
+def _values(parameters: Mapping[str, Any]) -> Parameters:
     chosen = ((name, value, value.WhichOneof("parameter_choice")) for name, value in parameters.items())
-    return own_parameters({name: getattr(value, field) for name, value, field in chosen if field})
+    return {name: getattr(value, field) for name, value, field in chosen if field}
 
 
 def _parameter_field(value: Parameter) -> str:

@@ -38,7 +38,7 @@ class _GrpcInference(Inference[bytes]):
     def decode(self) -> Request:
         message, self._message = self._message, None
         if self.from_amdinfer or self.model.declared.lenient:
-            strings.read_grpc_strings(message)
+            strings.read_grpc_strings(message, from_amdinfer=self.from_amdinfer)
         return grpc.decode_request(message)
 
     def encode(self, reply: Reply) -> bytes:

@@ -18,7 +18,8 @@ def read_json_strings(body: bytes) -> bytes:
     def shape(tensor: dict[str, Raw]) -> list[int]:
         given = _decode(tensor["shape"], type=list[int])
         with suppress(KeyError, ValueError):
-            return [1] if _is_measured(given, _strings(tensor)) else given
+            (string,) = _strings(tensor)
+            return [1] if given == [len(string)] else given
         return given
 
     with suppress(KeyError, ValueError, RecursionError):
@@ -30,20 +31,20 @@ def write_json_strings(body: bytes) -> bytes:
     return _reshaped(body, "outputs", lambda tensor: _measure(_decode(tensor["name"]), _strings(tensor)))
 
 
-def read_grpc_strings(request: Any) -> None:
+def read_grpc_strings(request: Any, *, from_amdinfer: bool) -> None:
     for tensor in request.inputs:
-        if _is_measured(list(tensor.shape), tensor.contents.bytes_contents):
-            tensor.shape[:] = [1]
+        strings, shape = tensor.contents.bytes_contents, tensor.shape
+        if len(strings) == len(shape) == 1 and shape[0] != 1:
+            # Its client reads on past a string's end, up to the next zero byte in its memory.
+            string = strings[0][: shape[0]] if from_amdinfer else strings[0]
+            if len(string) == shape[0]:
+                strings[0], shape[0] = string, 1
 
 
 def write_grpc_strings(response: Any) -> None:
     for tensor in response.outputs:
         if tensor.datatype == "BYTES":
             tensor.shape[:] = _measure(tensor.name, tensor.contents.bytes_contents)
-
-
-def _is_measured(shape: list[int], strings: Sequence[bytes]) -> bool:
-    return len(strings) == 1 and shape == [len(strings[0])]
 
 
 def _measure(output: str, strings: Sequence[bytes]) -> list[int]:
