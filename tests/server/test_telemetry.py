@@ -54,7 +54,12 @@ def test_metrics_count_every_outcome(serve, gate, pool):
 def test_promtool_accepts_the_metrics(server):
     server.infer("echo", tensor([[1]]))
     server.infer("nope", tensor([[1]]))
-    subprocess.run(["promtool", "check", "metrics"], input=server.call("/metrics").body, check=True)
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=server.call("/metrics").body, capture_output=True
+    )
+    # Status 3 is for style alone, which Triton's names don't follow.
+    assert checked.returncode in (0, 3), checked.stderr
+    assert [line for line in checked.stderr.splitlines() if not line.startswith(b"nv_inference_")] == []
 
 
 class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
