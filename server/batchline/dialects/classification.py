@@ -34,7 +34,7 @@ def classifier(model: Model, counts: Mapping[str, int]) -> Callable[[Reply], Rep
 
 
 def _has_rows(model: Model, scores: Array) -> bool:
-    if model.declared.config:
+    if model.facts.config or model.declared.config:
         return bool(scores.ndim and model_config(model)["max_batch_size"])
     return scores.ndim > 1 or (scores.ndim == 1 and model.facts.verdict.independent)
 
