@@ -121,6 +121,9 @@ def test_every_field_is_where_tritonclient_has_it():
                 compare(field.message_type, twin.message_type)
 
     their_methods = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name
+    amdinfers = {"ModelList", "HasHardware", "WorkerLoad", "WorkerUnload", "ModelLoad", "ModelUnload"}
     for method in schemas.POOL.FindServiceByName("inference.GRPCInferenceService").methods:
+        if method.name in amdinfers:
+            continue
         compare(method.input_type, their_methods[method.name].input_type)
         compare(method.output_type, their_methods[method.name].output_type)
