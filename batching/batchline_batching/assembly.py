@@ -38,7 +38,10 @@ class Assembler:
         """Runs requests of one group together. Raises MismatchError if the rows don't add up."""
         padding = self._verdict.padding
         lengths = _differing_lengths(requests, padding) if padding else None
-        inputs = _join_padded(requests, lengths, padding) if padding and lengths else _join(requests)
+        if padding and lengths:
+            inputs = lengthened([request.inputs for request in requests], padding, max(lengths))
+        else:
+            inputs = _join(requests)
         total = sum(rows)
         if total < (self._verdict.fixed_rows or 0):
             total = self._verdict.fixed_rows or 0
@@ -126,11 +129,6 @@ def _join(requests: Sequence[Request]) -> Tensors:
     return {
         name: np.concatenate([request.inputs[name] for request in requests]) for name in requests[0].inputs
     }
-
-
-def _join_padded(requests: Sequence[Request], lengths: list[int], padding: Padding) -> Tensors:
-    longest = max(lengths)
-    return _join([Request(lengthened(request.inputs, padding, longest)) for request in requests])
 
 
 def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:

@@ -1,5 +1,7 @@
 """Adds rows or positions to inputs without changing any answer, and takes them off the outputs again."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from batchline_protos.datatypes import DATATYPES, FLOATS, Array, Tensors
@@ -17,18 +19,29 @@ def hides_padding(mask: Array) -> bool:
     return bool(ones.all() or ((ones == (mask != 0)).all() and ones.any(axis=1).all()))
 
 
-def lengthened(inputs: Tensors, padding: Padding, length: int) -> Tensors:
-    """Copies of a real position are valid input, and keep the model's sums finite. Zeros may do neither."""
-    inputs = dict(inputs)
-    mask = inputs[padding.mask]
-    each_row, first_kept, own_length = np.arange(len(mask)), mask.argmax(axis=1), mask.shape[1]
-    for name, axis in padding.input_axes.items():
-        part = inputs[name].swapaxes(1, axis)
-        longer = np.empty((len(part), length, *part.shape[2:]), part.dtype)
-        longer[:, :own_length] = part
-        longer[:, own_length:] = 0 if name == padding.mask else part[each_row, first_kept, None]
-        inputs[name] = longer.swapaxes(1, axis)
-    return inputs
+def lengthened(parts: Sequence[Tensors], padding: Padding, length: int) -> Tensors:
+    """Joins the parts' rows, each padded to that length with copies of a position that its mask keeps. Those
+    are valid input, and keep the model's sums finite. Zeros may do neither."""
+    masks = [part[padding.mask] for part in parts]
+    lengths = np.repeat([mask.shape[1] for mask in masks], [len(mask) for mask in masks])[:, None]
+    is_own = np.arange(length) < lengths
+    mask = np.zeros(is_own.shape, masks[0].dtype)
+    mask[is_own] = np.concatenate(masks, axis=None)
+    # With every row's positions laid end to end, where each position of the result comes from.
+    sources = (
+        lengths.cumsum(axis=0) - lengths + np.where(is_own, np.arange(length), mask.argmax(axis=1)[:, None])
+    )
+    joined = {}
+    for name in parts[0]:
+        if name == padding.mask:
+            joined[name] = mask
+        elif axis := padding.input_axes.get(name):
+            swapped = [part[name].swapaxes(1, axis) for part in parts]
+            positions = np.concatenate(swapped, axis=None).reshape(-1, *swapped[0].shape[2:])
+            joined[name] = np.ascontiguousarray(positions[sources].swapaxes(1, axis))
+        else:
+            joined[name] = np.concatenate([part[name] for part in parts])
+    return joined
 
 
 def shortened(outputs: Tensors, padding: Padding, length: int) -> Tensors:

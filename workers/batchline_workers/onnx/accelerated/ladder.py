@@ -162,7 +162,7 @@ class Ladder(Worker):
         piece = filled(piece, rows) if count < rows else piece
         if self._padding and own_length and shapes[self._padding.mask][1] != own_length:
             result = self._call(
-                shapes, lengthened(piece, self._padding, shapes[self._padding.mask][1]), wanted
+                shapes, lengthened([piece], self._padding, shapes[self._padding.mask][1]), wanted
             )
             outputs = shortened(result.outputs, self._padding, own_length)
         else:

@@ -108,7 +108,7 @@ class Reference:
         if (padding := self.verdict.padding) and length and length > 1:
             own_length = length * 3 // 4
             short = _cut(inputs, padding, own_length)
-            trial = Trial(lengthened(short, padding, length), self._alone(short), padding, own_length)
+            trial = Trial(lengthened([short], padding, length), self._alone(short), padding, own_length)
         else:
             trial = Trial(inputs, self._alone(inputs))
         return replace(trial, steps=self._steps, rows=len(next(iter(inputs.values()))))
