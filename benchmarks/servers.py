@@ -68,6 +68,7 @@ class Batchline(Server):
     lanes: int | None = None
     threads: int | None = None
     device: str | None = None
+    grace_seconds: int = 0
 
     def prepare(self, deployment: Deployment) -> Command:
         options = {"http_port": deployment.http_port, "grpc_port": deployment.grpc_port} | vars(self)

@@ -36,7 +36,7 @@ def environment(**extra):
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "BATCHLINE_"))
     }
-    return inherited | {"PYTHONPATH": str(ROOT / "tests/plugins")} | extra
+    return inherited | {"PYTHONPATH": str(ROOT / "tests/plugins"), "BATCHLINE_GRACE_SECONDS": "0"} | extra
 
 
 def batchline(*arguments, command=BATCHLINE, **variables):

@@ -1,5 +1,7 @@
 """The closed set of errors. Each transport maps them to its own statuses."""
 
+import os
+import re
 import reprlib
 from typing import ClassVar
 
@@ -15,6 +17,12 @@ class InvalidInputError(BatchlineError):
     """The request's fault: sending it again will fail again."""
 
     outcome = "invalid"
+
+
+class UnauthorizedError(BatchlineError):
+    """The request has no key, or a wrong one."""
+
+    outcome = "unauthorized"
 
 
 class ForbiddenError(BatchlineError):
@@ -69,6 +77,7 @@ class UnfitError(SetupError):
 
 REQUEST_ERRORS = (
     InvalidInputError,
+    UnauthorizedError,
     ForbiddenError,
     TooLargeError,
     NotFoundError,
@@ -78,6 +87,7 @@ REQUEST_ERRORS = (
     ModelError,
 )
 
+_FOLDER = re.compile(r"""(?<![\w./\\])(?:[A-Za-z]:)?[/\\](?:[^\s'"/\\]+[/\\])+""")
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 _brief.maxlevel = 3
@@ -87,3 +97,8 @@ _brief.maxlist = 12
 def shown(value: object) -> str:
     """A caller's value as it appears in a message: escaped, and cut short if it is long."""
     return _brief.repr(value)
+
+
+def without_folders(message: str) -> str:
+    """For a caller, who need not know where files lie. ONNX nodes have names like paths, and stay."""
+    return _FOLDER.sub(lambda match: "" if os.path.isdir(match[0]) else match[0], message)  # noqa: PTH112

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
+
+from batchline_protos.errors import without_folders
 
 
 class CpuNode(Struct, frozen=True):
@@ -69,6 +72,16 @@ class Placement(Struct, frozen=True):
     passed_over: Mapping[str, str] = field(default_factory=dict)
     """Each device that was considered and not used, with the reason."""
     fallback: Fallback | None = None
+
+    def for_callers(self) -> "Placement":
+        """Its reasons don't say where files lie."""
+        fallback = self.fallback
+        return replace(
+            self,
+            shapes=tuple(replace(rung, reason=without_folders(rung.reason)) for rung in self.shapes),
+            passed_over={device: without_folders(reason) for device, reason in self.passed_over.items()},
+            fallback=fallback and replace(fallback, reason=without_folders(fallback.reason)),
+        )
 
     @property
     def summary(self) -> str:

@@ -12,20 +12,21 @@ log = logging.getLogger("batchline")
 _MAX_PRINTED_BYTES = 600
 
 
-def announce(registry: Registry, url: str) -> None:
+def announce(registry: Registry, url: str, *, needs_key: bool) -> None:
+    curl = 'curl -H "Authorization: Bearer $BATCHLINE_API_KEY"' if needs_key else "curl"
     # An address that means "all of them" can be listened on, but not called.
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     model = next(iter(registry.served()), None)
     if model is None:
-        log.info("ready; try: curl -X POST %s", shlex.quote(f"{url}/v2/repository/index"))
+        log.info("ready; try: %s -X POST %s", curl, shlex.quote(f"{url}/v2/repository/index"))
         return
     model_url = f"{url}/v2/models/{quote(model.name)}"
     body = sample_request(model)
     infer, sample = shlex.quote(f"{model_url}/infer"), shlex.quote(f"{model_url}/sample")
     if body is None:
-        command = f"curl {shlex.quote(model_url)}"
+        command = f"{curl} {shlex.quote(model_url)}"
     elif len(body) <= _MAX_PRINTED_BYTES:
-        command = f"curl {infer} -d {shlex.quote(body.decode())}"
+        command = f"{curl} {infer} -d {shlex.quote(body.decode())}"
     else:
-        command = f"curl -s {sample} | curl {infer} --data-binary @-"
+        command = f"{curl} -s {sample} | {curl} {infer} --data-binary @-"
     log.info("ready; try: %s", command)

@@ -91,8 +91,7 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
     grpc_port: Annotated[int, Meta(ge=0, le=65535, description="For gRPC. 0 is any free port.")] = 8001
     no_grpc: Annotated[bool, Meta(description="Don't listen for gRPC.")] = False
     metrics_port: (
-        Annotated[int, Meta(ge=0, le=65535, description="Also serve /metrics, and nothing else, here.")]
-        | None
+        Annotated[int, Meta(ge=0, le=65535, description="Also serve /metrics and the probes here.")] | None
     ) = None
     watch: Annotated[bool, Meta(description="Load, update and unload models as their files change.")] = False
     watch_seconds: Annotated[float, Meta(ge=0.01, le=1e6, description="How often --watch looks.")] = 1
@@ -109,6 +108,39 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
     keep_alive_seconds: Annotated[
         int, Meta(ge=1, description="How long an idle HTTP connection stays open.")
     ] = 650
+    api_key: Annotated[list[str], Meta(description="Callers must send this key. Repeat it for more.")] = (
+        field(default_factory=list)
+    )
+    api_key_file: Annotated[str, Meta(description="Keys, one on each line. Changes take effect.")] | None = (
+        None
+    )
+    tls_cert: Annotated[str, Meta(description="A PEM certificate chain, for TLS on every port.")] | None = (
+        None
+    )
+    tls_key: Annotated[str, Meta(description="Its private key.")] | None = None
+    tls_client_ca: (
+        Annotated[str, Meta(description="Callers need a certificate from this authority.")] | None
+    ) = None
+    allow_origin: Annotated[
+        list[str], Meta(description="A web origin that may call, or *. Repeat it for more.")
+    ] = field(default_factory=list)
+    allow_host: Annotated[
+        list[str], Meta(description="A name that callers may use, or *. Repeat it for more.")
+    ] = field(default_factory=list)
+    max_connections: Annotated[int, Meta(ge=1, le=1 << 20, description="Most open connections.")] = 10_000
+    max_upload_bytes: Annotated[
+        int, Meta(ge=1, description="Most bytes of all requests that are arriving.")
+    ] = 1 << 30
+    stall_seconds: Annotated[
+        float, Meta(ge=0.01, le=1e6, description="How long a caller may send or read next to nothing.")
+    ] = 30
+    grpc_max_age_seconds: (
+        Annotated[float, Meta(ge=0.1, le=1e6, description="Ask gRPC callers to reconnect after this long.")]
+        | None
+    ) = None
+    grace_seconds: Annotated[
+        float, Meta(ge=0, le=1e6, description="How long serving goes on after SIGTERM, while not ready.")
+    ] = 3
     drain_seconds: Annotated[
         int, Meta(ge=0, description="How long stopping waits for accepted requests.")
     ] = 60

@@ -12,6 +12,8 @@ from typing import Any
 
 from uvicorn.loops.auto import auto_loop_factory
 
+from batchline.access.gate import Gate
+from batchline.access.origins import is_loopback
 from batchline.announcement import announce
 from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.grpc.grpcio_server import GrpcioServer
@@ -66,28 +68,37 @@ async def serve_models(
     first_signal, second_signal = _watch_signals()
     profiles = ProfileStore() if options.live_profiling else None
     registry = Registry(tracing, profiles)
+    gate = Gate(options, registry.unrouted)
     loader = Loader(registry, usable_cpus(), profiles.keep if profiles else None)
     catalog = Catalog(loader, paths, overrides)
     control = Control(catalog, allowed=options.model_control_mode == "explicit")
     registry.may_be_empty = control.allowed or options.watches
     watcher = Watcher(catalog) if options.watches else None
     # Listening comes first, so that probes are answered while models load.
-    rest, listeners = _listeners(control, options)
+    rest, listeners = _listeners(control, gate, options)
     await asyncio.gather(*(listener.start() for listener in listeners))
     log.info("listening on %s", " and ".join(listener.description for listener in listeners))
+    if not (is_loopback(options.host) or gate.keys.required or options.tls_client_ca):
+        log.warning("anyone who can reach this host can use the server; --api-key would prevent that")
 
     loading = asyncio.create_task(catalog.load_at_start(options.load_model))
-    tasks = [loading, *([asyncio.create_task(watcher.run(options.watch_seconds))] if watcher else [])]
+    tasks = [loading, asyncio.create_task(gate.keys.follow_file(until=registry.stopping))]
+    tasks += [asyncio.create_task(watcher.run(options.watch_seconds))] if watcher else []
     await _first_of(loading, first_signal)
     try:
         if loading.done():
             loading.result()
             # Nothing made so far is garbage, and each full collection would otherwise visit it all.
             gc.freeze()
-            announce(registry, rest.url)
-            await first_signal
+            announce(registry, rest.url, needs_key=gate.keys.required)
+            # Ctrl-C comes from a person, and no balancer needs time to notice it.
+            grace_seconds = options.grace_seconds if await first_signal == signal.SIGTERM else 0
             log.info("stopping: finishing accepted requests; signal again to drop them")
+            registry.leaving = True
+            rest.retire()
+            await _first_of(second_signal, timeout=grace_seconds)
     finally:
+        registry.leaving = True
         registry.stopping.set()
         draining = asyncio.gather(*(listener.drain() for listener in listeners))
         await _first_of(draining, second_signal, timeout=options.drain_seconds)
@@ -104,30 +115,31 @@ async def serve_models(
 
 
 def _listeners(
-    control: Control, options: ServerOptions
+    control: Control, gate: Gate, options: ServerOptions
 ) -> tuple[RestServer, list[RestServer | GrpcioServer]]:
     registry = control.registry
     amdinfer = AmdinferService(control)
-    rest = RestServer(build_app(control, amdinfer, options), "HTTP", options.http_port, options, registry)
+    rest = RestServer(build_app(control, amdinfer, options), gate, options, options.http_port, registry)
     listeners: list[RestServer | GrpcioServer] = [rest]
     if not options.no_grpc:
-        listeners.append(GrpcioServer(method_table(control, amdinfer, options), options))
+        listeners.append(GrpcioServer(method_table(control, amdinfer, options), gate, options))
     if options.metrics_port is not None:
-        listeners.append(RestServer(build_metrics_app(registry), "metrics", options.metrics_port, options))
+        listeners.append(RestServer(build_metrics_app(registry), gate, options, options.metrics_port))
     return rest, listeners
 
 
-def _watch_signals() -> tuple[asyncio.Future[None], asyncio.Future[None]]:
+def _watch_signals() -> tuple[asyncio.Future[int], asyncio.Future[int]]:
+    """The first signal's number, and the second's."""
     loop = asyncio.get_running_loop()
     first, second = loop.create_future(), loop.create_future()
 
-    def on_signal() -> None:
+    def on_signal(number: int) -> None:
         if not second.done():
-            (second if first.done() else first).set_result(None)
+            (second if first.done() else first).set_result(number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         # The loop's own add_signal_handler doesn't exist on Windows.
-        signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(on_signal))
+        signal.signal(number, lambda came, _: loop.is_closed() or loop.call_soon_threadsafe(on_signal, came))
     return first, second
 
 

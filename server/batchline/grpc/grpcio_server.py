@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
+from batchline.access.gate import Gate
+from batchline.access.limits import MAX_HEAD_BYTES
 from batchline.grpc.table import Metadata, MethodTable, Stream, Unary, awaitable_answer, status_of
 from batchline.options import ServerOptions
 from batchline_protos.errors import BatchlineError, SetupError
@@ -18,10 +21,11 @@ _QUIET_SECONDS = 0.5
 
 
 class GrpcioServer:
-    def __init__(self, table: MethodTable, options: ServerOptions) -> None:
+    def __init__(self, table: MethodTable, gate: Gate, options: ServerOptions) -> None:
+        max_age = options.grpc_max_age_seconds
         self._calls = _OpenCalls()
         self._server = grpc.aio.server(
-            handlers=[_Router(table, self._calls)],
+            handlers=[_Router(table, gate, self._calls)],
             options=[
                 ("grpc.max_receive_message_length", options.max_request_bytes),
                 # By default a second server would share the port, and take half of the callers.
@@ -29,15 +33,24 @@ class GrpcioServer:
                 # By default calls are cancelled once a thousand of them wait for Python to pick them up.
                 ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
                 ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
+                ("grpc.max_allowed_incoming_connections", gate.limits.max_connections),
+                ("grpc.max_metadata_size", MAX_HEAD_BYTES),
+                ("grpc.absolute_max_metadata_size", MAX_HEAD_BYTES),
+                ("grpc.server_handshake_timeout_ms", round(1000 * options.stall_seconds)),
+                *([("grpc.max_connection_age_ms", round(1000 * max_age))] if max_age else []),
             ],
         )
         wanted = options.address(options.grpc_port)
         try:
-            self.description = f"{options.address(self._server.add_insecure_port(wanted))} for gRPC"
+            if credentials := _credentials(options):
+                port = self._server.add_secure_port(wanted, credentials)
+            else:
+                port = self._server.add_insecure_port(wanted)
         except RuntimeError:
             raise SetupError(
                 f"can't listen for gRPC on {wanted}: it is in use or not allowed; choose another --grpc-port"
             ) from None
+        self.description = f"{options.address(port)} for gRPC"
 
     async def start(self) -> None:
         await self._server.start()
@@ -66,7 +79,8 @@ class _OpenCalls:
 
 
 class _Router(grpc.GenericRpcHandler):
-    def __init__(self, table: MethodTable, calls: _OpenCalls) -> None:
+    def __init__(self, table: MethodTable, gate: Gate, calls: _OpenCalls) -> None:
+        self._gate = gate
         self._handlers = {
             path: _unary_handler(method, calls)
             if isinstance(method, Unary)
@@ -75,7 +89,25 @@ class _Router(grpc.GenericRpcHandler):
         }
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
-        return self._handlers.get(handler_call_details.method)
+        """Comes before any message is read. grpcio doesn't show the authority."""
+        path, metadata = handler_call_details.method, handler_call_details.invocation_metadata
+        headers = {name.encode(): value.encode() for name, value in metadata if isinstance(value, str)}
+        refusal = self._gate.refusal(path, headers)
+        if refusal is None:
+            return self._handlers.get(path)
+
+        async def refuse(_: AsyncIterator[bytes], context: Context) -> None:
+            await _abort(context, refusal)
+
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+def _credentials(options: ServerOptions) -> grpc.ServerCredentials | None:
+    if not (options.tls_cert and options.tls_key):
+        return None
+    pair = Path(options.tls_key).read_bytes(), Path(options.tls_cert).read_bytes()
+    authority = Path(options.tls_client_ca).read_bytes() if options.tls_client_ca else None
+    return grpc.ssl_server_credentials([pair], authority, require_client_auth=authority is not None)
 
 
 def _unary_handler(method: Unary, calls: _OpenCalls) -> Any:

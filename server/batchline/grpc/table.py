@@ -32,6 +32,7 @@ MethodTable: TypeAlias = dict[str, Unary | Stream]
 
 _STATUS_NAMES = {
     "invalid": "INVALID_ARGUMENT",
+    "unauthorized": "UNAUTHENTICATED",
     "forbidden": "PERMISSION_DENIED",
     "not_found": "NOT_FOUND",
     "too_large": "RESOURCE_EXHAUSTED",

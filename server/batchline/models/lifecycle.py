@@ -7,6 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from batchline.models.model import Model
+from batchline_protos.errors import without_folders
 
 
 class State(Enum):
@@ -75,7 +76,7 @@ class Entry:
         self._on(Event.FAIL)
         for folder in (self.path.absolute().parent, self.path.parent):
             reason = reason.replace(f"{folder}{os.sep}", "") if folder.name else reason
-        self.reason = reason
+        self.reason = without_folders(reason)
 
     def begin_unload(self) -> list[Model]:
         self._on(Event.UNLOAD)

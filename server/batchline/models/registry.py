@@ -22,13 +22,15 @@ class Registry:
         """Start-up loading has ended."""
         self.may_be_empty = False
         """Models can come later, so having none is no failure."""
+        self.leaving = False
+        """It says that it is not ready, and serves all the same."""
         self.stopping = asyncio.Event()
         self.unrouted = ModelObserver("", "")
         """Counts the requests that name no model that is being served."""
 
     @property
     def ready(self) -> bool:
-        if not self.started or self.stopping.is_set():
+        if not self.started or self.leaving:
             return False
         return any(model.is_ready for model in self.models.values()) if self.models else self.may_be_empty
 
@@ -59,6 +61,9 @@ class Registry:
     def is_ready(self, name: str, version: str = "") -> bool:
         """Raises NotFoundError for a model that is not on its way to being."""
         try:
-            return self.find(name, version).is_ready and not self.stopping.is_set()
+            return self.find(name, version).is_ready and not self.leaving
         except UnavailableError:
             return False
+        except NotFoundError:
+            # This needs no key, so it doesn't list the models.
+            raise NotFoundError(f"Request for unknown model: {shown(name)} is not served") from None

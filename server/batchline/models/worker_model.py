@@ -45,7 +45,7 @@ class WorkerModel(Model):
 
     @property
     def placement(self) -> Placement:
-        return self._loaded.placement
+        return self._loaded.placement.for_callers()
 
     async def close(self) -> None:
         self.scheduler.close()

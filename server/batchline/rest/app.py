@@ -32,6 +32,7 @@ _INFER_BODY = {
 
 
 def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> FastAPI:
+    """Has the probes too."""
     app = FastAPI(
         title="Batchline",
         version=descriptions.VERSION,
@@ -43,6 +44,14 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
     )
     metrics = metrics_registry(registry)
     metrics.register(TritonCollector(registry))
+
+    @app.get("/v2/health/live")
+    async def server_live() -> Response:
+        return JSONResponse({"live": True})
+
+    @app.get("/v2/health/ready")
+    async def server_ready() -> Response:
+        return readiness({"ready": registry.ready})
 
     @app.get("/metrics")
     async def prometheus_metrics(request: Request) -> Response:
@@ -61,14 +70,6 @@ def build_app(control: Control, amdinfer: AmdinferService, options: ServerOption
     @app.get("/v2")
     async def server_metadata() -> Response:
         return JSONResponse(server)
-
-    @app.get("/v2/health/live")
-    async def server_live() -> Response:
-        return JSONResponse({"live": True})
-
-    @app.get("/v2/health/ready")
-    async def server_ready() -> Response:
-        return readiness({"ready": registry.ready})
 
     @app.get("/v2/models/stats")
     async def all_statistics() -> Response:

@@ -1,23 +1,37 @@
 """uvicorn's HTTP connection, with the few changes that an inference server needs on every route."""
 
 import asyncio
+import math
 from typing import Any
 
 import httptools
 from uvicorn._types import ASGI3Application
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from batchline.access.gate import Gate
+from batchline.access.limits import MAX_HEAD_BYTES, MIN_BYTES_PER_SECOND
 from batchline.rest.handler import Response, error_response
-from batchline_protos.errors import InvalidInputError
+from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, UnavailableError
+
+_LINGER_SECONDS = 2
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, gate: Gate, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.gate = gate
         self.mid_message = False
         """Whether uvicorn's parser has begun a request and not reached its end."""
         self.last_active = self.loop.time()
         self._running_cycle: RequestResponseCycle | None = None
+        self._head_bytes: int | None = None
+        """None unless a head is being read."""
+        self._held_bytes = 0
+        self._lately_received: float | None = None
+        """Since the last look, of a request that began before it. None between requests."""
+        self._unsent = (0, 0.0)
+        """At the last look: the bytes that waited to be sent, and `last_active`."""
+        self._turned_away = False
 
     def write_response(self, response: Response, *, keep_alive: bool) -> None:
         status, headers, body = response
@@ -31,9 +45,14 @@ class Connection(HttpToolsProtocol):
     # Parsing
 
     def data_received(self, data: bytes) -> None:
-        while data:
+        while data and not self._turned_away:
             try:
+                in_head = self._head_bytes is not None
                 self.parser.feed_data(data)
+                # The parser gathers a header out of sight. The read in which a head begins may hold more.
+                if in_head and self._head_bytes is not None:
+                    self._head_bytes += len(data)
+                    self._check_head_size(self._head_bytes)
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._decline_upgrade() + data[upgrade.args[0] :]
@@ -42,19 +61,35 @@ class Connection(HttpToolsProtocol):
                 return
 
     def on_message_begin(self) -> None:
-        self.mid_message = True
+        self.mid_message, self._head_bytes = True, 0
+        self.upload_began()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        self._check_head_size(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+        if self._turned_away:
+            return
         if not self.parser.should_upgrade():
             super().on_headers_complete()
         elif self.parser.get_method() == b"CONNECT":
             raise ValueError("CONNECT is not served")  # The parser raises this as an error of its own.
 
+    def on_body(self, body: bytes) -> None:
+        if not self._turned_away and self.upload_grew(len(body), is_kept=not self.cycle.response_complete):
+            super().on_body(body)
+
     def on_message_complete(self) -> None:
+        if self._turned_away:
+            return
         self.mid_message = False
+        self.upload_ended()
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _check_head_size(self, size: int) -> None:
+        if size > MAX_HEAD_BYTES:
+            self._turn_away(TooLargeError(f"the request's headers are over {MAX_HEAD_BYTES} bytes"), 431)
 
     def _decline_upgrade(self) -> bytes:
         """Java's client and `curl --http2` offer HTTP/2 in a header, at which the parser drops the body.
@@ -72,15 +107,64 @@ class Connection(HttpToolsProtocol):
             error = InvalidInputError("the request is not valid HTTP/1.1")
             self.write_response(error_response(error), keep_alive=False)
 
-    # Callers that leave, or stay idle
+    # Uploads
+
+    def upload_began(self) -> None:
+        self._lately_received = math.inf
+
+    def upload_grew(self, nbytes: int, *, is_kept: bool = True) -> bool:
+        """False if there is no room for it, and the caller has been told so."""
+        self._lately_received = (self._lately_received or 0) + nbytes
+        if is_kept:
+            self._held_bytes += nbytes
+            try:
+                self.gate.limits.hold(nbytes)
+            except UnavailableError as error:
+                self._turn_away(error)
+        return not self._turned_away
+
+    def upload_ended(self) -> None:
+        self.gate.limits.release(self._held_bytes)
+        self._held_bytes, self._lately_received = 0, None
+
+    def _turn_away(self, error: BatchlineError, status: int | None = None) -> None:
+        """Refuses the request that is arriving, and drops all that follows. Closing at once would reset the
+        connection, and the caller might never read why."""
+        if self._turned_away:
+            return
+        self._turned_away = self.mid_message = True
+        self.upload_ended()
+        cycle = self._running_cycle if self.pipeline else self.cycle
+        if cycle and not (cycle.response_complete or cycle.more_body):
+            cycle.keep_alive = False  # An earlier request is owed its reply, which this would be taken for.
+            return
+        if cycle and not cycle.response_complete:
+            cycle.disconnected = cycle.response_complete = True
+            cycle.message_event.set()
+        own_status, headers, body = error_response(error)
+        self.write_response(
+            (status or own_status, (*headers, (b"connection", b"close")), body), keep_alive=True
+        )
+        if self.transport.can_write_eof():
+            self.transport.write_eof()
+        self.flow.resume_reading()
+        self.loop.call_later(_LINGER_SECONDS, self.transport.abort)
+
+    # Callers that leave, stall, or stay idle
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+        self._look_later()
+        try:
+            self.gate.limits.connect()
+        except UnavailableError as error:
+            self._turn_away(error)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._idle_timer.cancel()
+        self._timer.cancel()
+        self.upload_ended()
+        self.gate.limits.disconnect()
         # uvicorn tells only the newest cycle, which under pipelining is not the one that is running.
         if self._running_cycle:
             self._running_cycle.disconnected = True
@@ -95,13 +179,26 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self.last_active = self.loop.time()
 
-    def _close_if_idle(self) -> None:
-        """One timer for the connection's whole life replaces uvicorn's timer for each request."""
-        busy = self.cycle and not self.cycle.response_complete
-        remaining = self.timeout_keep_alive - (0 if busy else self.loop.time() - self.last_active)
-        if remaining > 0:
-            self._idle_timer = self.loop.call_later(remaining, self._close_if_idle)
-        else:
+    def _look_later(self) -> None:
+        """One timer for the connection's whole life replaces a timer for each request."""
+        self._period = min(self.gate.limits.stall_seconds, self.timeout_keep_alive)
+        self._timer = self.loop.call_later(self._period, self._look)
+
+    def _look(self) -> None:
+        self._look_later()
+        least = MIN_BYTES_PER_SECOND * self._period
+        before, self._unsent = self._unsent, (self.transport.get_write_buffer_size(), self.last_active)
+        if self._unsent[0]:
+            if before[1] == self.last_active and 0 <= before[0] - self._unsent[0] < least:
+                self.transport.abort()
+        elif self._lately_received is not None and not (self.flow.read_paused or self.pipeline):
+            if self._lately_received < least:
+                self._turn_away(InvalidInputError("the request came too slowly (--stall-seconds)"), 408)
+            else:
+                self._lately_received = 0
+        elif self.loop.time() - self.last_active >= self.timeout_keep_alive and (
+            not self.cycle or self.cycle.response_complete
+        ):
             self.transport.close()
 
 

@@ -1,7 +1,8 @@
 """The direct path: ordinary inference requests go from uvicorn's connection straight to the handler.
 
 It saves a task, a future and an ASGI scope on each request. Anything unusual (another route, a query string,
-a chunked or oversize body, `Expect`, a pipelined request, a slow reader) is left to uvicorn and FastAPI.
+a chunked or oversize body, `Expect`, a pipelined request, a slow reader, a browser, a refusal) is left to
+uvicorn and FastAPI.
 """
 
 import asyncio
@@ -56,34 +57,42 @@ class DirectConnection(Connection):
             and not (self.mid_message or self.flow.write_paused)
             and (head := read_infer_head(data[:head_end]))
             and head.content_length <= self._options.max_request_bytes
+            and self.gate.admits(head.headers)
         ):
             cycle = self.cycle = self._direct_cycle
             cycle.response_complete = False
-            cycle.keep_alive = head.keep_alive
+            cycle.keep_alive = head.keep_alive and not self.server_state.lame_duck
             body = data[head_end + 4 :]
             if len(body) == head.content_length:
                 self._start(head, body)
             else:
                 self._unfinished, self._missing_bytes = head, head.content_length
+                cycle.more_body = True
+                self.upload_began()
                 self._read_body(head, body)
         else:
             super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._chunks.clear()
         if self._inference:
             self._inference.abandon()
+
+    def upload_ended(self) -> None:
+        super().upload_ended()
+        if self._unfinished:
+            self._chunks.clear()
+            self._unfinished = None
 
     def _read_body(self, head: InferHead, data: bytes) -> None:
         chunk, pipelined = data[: self._missing_bytes], data[self._missing_bytes :]
         self._chunks.append(chunk)
         self._missing_bytes -= len(chunk)
-        if self._missing_bytes:
+        if not self.upload_grew(len(chunk)) or self._missing_bytes:
             return
         body = b"".join(self._chunks)
-        self._chunks.clear()
-        self._unfinished = None
+        self.upload_ended()
+        self._direct_cycle.more_body = False
         self._start(head, body)
         if pipelined and head.keep_alive:
             super().data_received(pipelined)

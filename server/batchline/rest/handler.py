@@ -24,6 +24,7 @@ JSON: Headers = ((b"content-type", b"application/json"),)
 _JSON_LENGTH = b"inference-header-content-length"
 _STATUSES = {
     "invalid": 400,
+    "unauthorized": 401,
     "forbidden": 403,
     "not_found": 404,
     "too_large": 413,
@@ -33,12 +34,12 @@ _STATUSES = {
     "unavailable": 503,
     "expired": 503,
 }
+_ERROR_HEADERS = {401: (*JSON, (b"www-authenticate", b"Bearer")), 503: (*JSON, (b"retry-after", b"1"))}
 
 
 def error_response(error: BatchlineError) -> Response:
     status = _STATUSES[error.outcome]
-    headers = (*JSON, (b"retry-after", b"1")) if status == 503 else JSON
-    return status, headers, orjson.dumps({"error": str(error)})
+    return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps({"error": str(error)})
 
 
 class RestInference(Inference[Response]):

@@ -12,7 +12,7 @@ MAX_HEAD_BYTES = 8192
 
 _INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 _REQUEST_LINE = re.compile(rb"POST ([^ ?#]+) HTTP/1\.1\r\n")
-_UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade"})
+_UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade", b"origin", b"sec-fetch-site"})
 
 
 class InferHead(Struct, frozen=True, gc=False):

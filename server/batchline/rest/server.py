@@ -10,10 +10,13 @@ from typing import Any, cast
 import uvicorn
 from fastapi import FastAPI
 
+from batchline.access.gate import Gate
+from batchline.access.tls import server_context
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
+from batchline.rest.guard import guarded
 from batchline_protos.errors import SetupError
 
 
@@ -25,13 +28,16 @@ class _Uvicorn(uvicorn.Server):
 
 class RestServer:
     def __init__(
-        self, app: FastAPI, purpose: str, port: int, options: ServerOptions, registry: Registry | None = None
+        self, app: FastAPI, gate: Gate, options: ServerOptions, port: int, registry: Registry | None = None
     ) -> None:
-        """With a registry, ordinary inference takes the direct path."""
+        """With a registry it is the main port, where inference takes the direct path. Without, it is the port
+        for metrics and probes, whose callers need no certificate."""
+        purpose = "HTTP" if registry else "metrics"
         protocol = partial(DirectConnection, registry=registry, options=options) if registry else Connection
         config = uvicorn.Config(
-            app,
-            http=cast(Any, protocol),
+            guarded(app, gate),
+            interface="asgi3",
+            http=cast(Any, partial(protocol, gate=gate)),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -41,6 +47,8 @@ class RestServer:
             date_header=False,
             timeout_keep_alive=options.keep_alive_seconds,
         )
+        config.load()
+        config.ssl = server_context(options, "http/1.1", checks_callers=registry is not None)
         self._uvicorn = _Uvicorn(config)
         try:
             family, _, _, _, address = socket.getaddrinfo(options.host, port, type=socket.SOCK_STREAM)[0]
@@ -56,11 +64,17 @@ class RestServer:
                 f"can't listen for {purpose} on {options.address(port)}: {reason}; "
                 f"choose another --host or --{purpose.lower()}-port"
             ) from None
-        self.url = f"http://{options.address(self._socket.getsockname()[1])}"
+        self.url = f"{'https' if config.ssl else 'http'}://{options.address(self._socket.getsockname()[1])}"
         self.description = f"{self.url} for {purpose}"
 
     async def start(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+
+    def retire(self) -> None:
+        """From now on each reply closes its connection, so that its caller's next goes to another replica."""
+        self._uvicorn.server_state.lame_duck = True
+        for connection in self._uvicorn.server_state.connections:
+            connection.retire(within=0)
 
     async def drain(self) -> None:
         """Stops accepting, and returns once every accepted request has been answered."""

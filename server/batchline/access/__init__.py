@@ -1,0 +1,1 @@
+"""Who may use the server, and how much of it. Every way in asks the one `Gate`."""
