@@ -10,7 +10,7 @@ import typer
 
 from benchmarks import BenchmarkError
 from benchmarks.comparison import Effort, compare
-from benchmarks.experiments import devices, ensemble, footprint, neighbours, overload, tuning
+from benchmarks.experiments import devices, ensemble, footprint, keys, neighbours, overload, tuning
 from benchmarks.load import require_generators
 from benchmarks.report import Report, announce
 from benchmarks.workloads import WORKLOADS
@@ -20,6 +20,7 @@ EXPERIMENTS = {
     "overload": overload.run,
     "neighbours": neighbours.run,
     "ensemble": ensemble.run,
+    "keys": keys.run,
     "devices": devices.run,
     "footprint": footprint.run,
 }

@@ -15,7 +15,7 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from tests import graphs
-from tests.servers import Server, batchline, tensor, triton_inputs, wait_until
+from tests.servers import ROOT, Server, batchline, tensor, triton_inputs, wait_until
 
 X = np.array([[7]], np.float32)
 WIDE = "wide (float[rows, 5000] x) => (float[rows, 5000] y) { y = Neg(x) }"
@@ -140,3 +140,25 @@ def test_only_loopback_is_listened_on_by_default(server):
         each for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"
     ]
     assert {each.laddr.ip.removeprefix("::ffff:") for each in listeners} == {"127.0.0.1"}
+
+
+def test_after_sigterm_it_is_not_ready_but_serves_until_the_grace_ends(serve):
+    server = serve(graphs.ECHO, "--grace-seconds", 600)
+    server.process.terminate()
+    wait_until(lambda: server.call("/v2/health/ready").status == 503)
+    for path in ("/v2/models/echo/infer", "/v2/models/echo/infer?"):
+        reply = server.call(path, json.dumps({"inputs": [tensor([[1]])]}).encode())
+        assert (reply.data, reply.headers["connection"]) == ([1], "close")
+    with server.client("grpc") as client:
+        assert (client.is_server_live(), client.is_server_ready()) == (True, False)
+        assert client.infer("echo", triton_inputs("grpc", {"x": X})).as_numpy("y") == 7
+    server.process.terminate()
+    assert server.process.wait(20) == 0
+
+
+def test_the_grace_ends_by_itself_and_children_are_reaped():
+    with closing(Server(ROOT / "examples/word-count", "--grace-seconds", 0.3)) as server:
+        children = psutil.Process(server.process.pid).children()
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+    assert [child.is_running() for child in children] == [False]

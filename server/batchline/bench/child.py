@@ -15,7 +15,14 @@ from batchline_protos.errors import SetupError
 log = logging.getLogger("batchline")
 
 _HOST = "127.0.0.1"
-_FLAGS = (f"--host={_HOST}", "--http-port=0", "--grpc-port=0", "--log-format=json", "--log-level=info")
+_FLAGS = (
+    "--grace-seconds=0",
+    f"--host={_HOST}",
+    "--http-port=0",
+    "--grpc-port=0",
+    "--log-format=json",
+    "--log-level=info",
+)
 _LISTENING = re.compile(r"listening on \S+:(\d+) for HTTP and \S+:(\d+) for gRPC")
 _POLL_SECONDS = 0.05
 _PROBE_SECONDS = 5

@@ -1,0 +1,97 @@
+"""What one caller, or many, may hold of the HTTP server."""
+
+import json
+import select
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import psutil
+import pytest
+
+from batchline_protos.errors import without_folders
+from tests import graphs
+from tests.servers import request_bytes, tensor, wait_until
+
+INFER = "/v2/models/echo/infer"
+BOTH_PATHS = [INFER, f"{INFER}?"]
+BODY = json.dumps({"inputs": [tensor([[1]])]}).encode()
+
+
+def open_connections(server):
+    return [each for each in psutil.Process(server.process.pid).net_connections() if each.status != "LISTEN"]
+
+
+@pytest.mark.parametrize("size", [70_000, 5_000_000])
+def test_large_headers_are_refused(server, size):
+    assert server.call(INFER, BODY, {"cookie": "a" * 60_000}).status == 200
+    with server.connect() as connection:
+        connection.send(
+            f"POST {INFER} HTTP/1.1\r\nCookie: {'a' * size}".encode() + b"\r\n\r\n" * (size < 1e6)
+        )
+        assert connection.response().status == 431
+
+
+def test_a_connection_too_many_is_told_to_come_back(serve):
+    server = serve(graphs.ECHO, "--max-connections", 2)
+    with server.connect() as first:
+        with server.connect():
+            refusal = server.call(INFER, BODY)
+            assert (refusal.status, "--max-connections" in refusal.json["error"]) == (503, True)
+        first.send(request_bytes(INFER, BODY))
+        assert first.response().data == [1]
+        wait_until(lambda: server.call(INFER, BODY).status == 200)
+
+
+def test_a_sender_that_stalls_is_cut_off_but_not_an_idle_one_or_one_that_waits(serve, gate):
+    server = serve("gated", "--name", "echo", "--stall-seconds", 0.1)
+    with ExitStack() as stack:
+        idle, waiting, *stalled = (stack.enter_context(server.connect()) for _ in range(5))
+        waiting.send(request_bytes(INFER, BODY))
+        partial = [b"POST /v2", *(request_bytes(path, BODY)[:-1] for path in BOTH_PATHS)]
+        for connection, data in zip(stalled, partial, strict=True):
+            connection.send(data)
+        assert [(each.response().status, each.stream.read()) for each in stalled] == [(408, b"")] * 3
+        gate.open()
+        idle.send(request_bytes(INFER, BODY))
+        assert waiting.response().data == idle.response().data == [1]
+    assert "error" not in server.log
+
+
+def test_a_reader_that_stalls_is_cut_off(serve):
+    server = serve(graphs.ECHO, "--stall-seconds", 0.2)
+    data = np.zeros((1, 4_000_000), "f")
+    head = {
+        "name": "x",
+        "datatype": "FP32",
+        "shape": data.shape,
+        "parameters": {"binary_data_size": data.nbytes},
+    }
+    head = json.dumps({"inputs": [head]}).encode()
+    with server.connect() as connection:
+        connection.send(
+            request_bytes(INFER, head + data.tobytes(), f"Inference-Header-Content-Length: {len(head)}")
+        )
+        assert connection.socket.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+        wait_until(lambda: not open_connections(server))
+
+
+@pytest.mark.parametrize("path", BOTH_PATHS)
+def test_uploads_share_one_budget_and_give_it_back(serve, path):
+    server = serve(graphs.ECHO, "--max-request-bytes", 1_000_000, "--max-upload-bytes", 1_500_000)
+    request = request_bytes(path, BODY.ljust(900_000))
+    for _ in range(2):
+        with server.connect() as first, server.connect() as second:
+            first.send(request[:-1])
+            second.send(request[:-1])
+            refused = wait_until(lambda: select.select([first.socket, second.socket], [], [], 0)[0])
+            refused, kept = (first, second) if first.socket in refused else (second, first)
+            assert "--max-upload-bytes" in refused.response().json["error"]
+            kept.send(request[-1:])
+            assert kept.response().data == [1]
+    assert "Traceback" not in server.log
+
+
+def test_folders_are_kept_from_callers_but_node_names_are_not(tmp_path):
+    message = f"'{tmp_path}/weights.bin' fails at node /encoder/layer.0/Add; see http://a/b/c"
+    assert without_folders(message) == "'weights.bin' fails at node /encoder/layer.0/Add; see http://a/b/c"
