@@ -71,6 +71,13 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
     run_timeout_seconds: Annotated[
         float, Meta(gt=0, le=1e6, description="How long a batch in a child process may take.")
     ] = 600
+    activation: (
+        Annotated[
+            Literal["softmax", "sigmoid", "none"],
+            Meta(description="What turns a classifier's output into scores. Worked out if not given."),
+        ]
+        | None
+    ) = None
     operators: dict[str, str] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)

@@ -13,6 +13,7 @@ from batchline.models.bundle import write_bundle
 from batchline.models.loading import LoadedModel, blaming, load_model
 from batchline.models.source import ModelSource, worker_name
 from batchline.options import ModelOptions
+from batchline.tasks.settings_files import SettingsFiles
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.errors import SetupError
 from batchline_protos.placement import Placement
@@ -51,7 +52,7 @@ def _model_files(loaded: LoadedModel) -> dict[str, Path]:
     path, sample = loaded.source.path, loaded.source.options.sample
     if path.is_dir():
         raise SetupError("its worker serves a folder, and a bundle holds a model file")
-    files = {}
+    files = SettingsFiles(loaded.source).to_bundle()
     for name in map(Path, [path.name, *loaded.worker.companions()]):
         if name.is_absolute() or ".." in name.parts:
             raise SetupError(f"it needs {name}, which is outside its folder; move that inside")
