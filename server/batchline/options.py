@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from batchline.tasks.image_options import ImageOptions
 from batchline_batching.options import BatchOptions
 from batchline_protos.errors import SetupError
 
@@ -78,6 +79,7 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
         ]
         | None
     ) = None
+    image: ImageOptions = field(default_factory=ImageOptions)
     operators: dict[str, str] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)

@@ -45,7 +45,7 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
             _flag(field)
             for group in groups.values()
             for field in fields(group)
-            if get_origin(field.type) not in (dict, list)  # With no description, it is for files alone.
+            if get_origin(field.type) not in (dict, list, None)  # With no description, it is for files.
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from batchline.models.source import ModelSource
+from batchline.tasks.images import find_image_task
 from batchline.tasks.task import Task
 from batchline_protos.facts import ModelFacts
 
-_FINDERS: Sequence[Callable[[ModelSource, ModelFacts], Task | None]] = ()
+_FINDERS: Sequence[Callable[[ModelSource, ModelFacts], Task | None]] = (find_image_task,)
 """Each returns None for a model of another kind. For one of its own that lacks a setting, it raises a
 SetupError that says what to set; callers see that, and the model still serves tensors."""
 
