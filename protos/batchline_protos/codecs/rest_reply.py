@@ -1,5 +1,6 @@
 """Writes the body of a REST reply: strict JSON with flat data, followed by any binary tensors."""
 
+import base64
 from functools import lru_cache
 
 import numpy as np
@@ -7,7 +8,7 @@ import orjson
 
 from batchline_protos.codecs.raw import encode_raw
 from batchline_protos.codecs.requests import about
-from batchline_protos.datatypes import DATATYPES, Array, DType, Shape, Tensors
+from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors
 from batchline_protos.messages import NOTHING, Parameters, Reply
 
 _START_OF_NULL = ord("n")
@@ -42,6 +43,23 @@ def name_non_finite(data: bytes, tensor: Array) -> bytes:
     odd = tensor[~np.isfinite(tensor)]
     names = np.where(np.isnan(odd), b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
     return data.replace(b"null", b"%b") % tuple(names.tolist())
+
+
+def nested(tensor: Array) -> object:
+    """For orjson to write as nested lists, with `text_or_base64` as its default."""
+    if tensor.dtype.hasobject or not tensor.size:
+        return tensor.tolist()
+    # orjson writes only contiguous arrays of NumPy's own types, with at least one axis.
+    plain = np.ascontiguousarray(tensor, np.float32 if tensor.dtype == DTYPES["BF16"] else None)
+    text = name_non_finite(orjson.dumps(plain, None, orjson.OPT_SERIALIZE_NUMPY), plain)
+    return orjson.Fragment(text if tensor.ndim else text[1:-1])
+
+
+def text_or_base64(value: bytes) -> object:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(value).decode()}
 
 
 def _json_tensor(name: str, tensor: Array) -> bytes:

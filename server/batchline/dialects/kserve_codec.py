@@ -4,14 +4,13 @@ import base64
 from typing import Any
 
 import msgspec
-import numpy as np
 import orjson
 from msgspec import Struct
 
 from batchline_protos.codecs.requests import about, own_parameters
-from batchline_protos.codecs.rest_reply import name_non_finite
+from batchline_protos.codecs.rest_reply import nested, text_or_base64
 from batchline_protos.codecs.values import as_strict_json, tensor_from_values
-from batchline_protos.datatypes import DTYPES, Array, Tensors
+from batchline_protos.datatypes import Array, Tensors
 from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.messages import Parameter, Reply, Request
 from batchline_protos.signature import Signature, TensorSpec
@@ -50,16 +49,16 @@ def encode_predictions(reply: Reply, instances: int | None) -> bytes:
         _check_rows(outputs, instances)
     predictions: object
     if len(outputs) == 1:
-        predictions = _nested(*outputs.values())
+        predictions = nested(*outputs.values())
     elif instances is None:
-        predictions = {name: _nested(tensor) for name, tensor in outputs.items()}
+        predictions = {name: nested(tensor) for name, tensor in outputs.items()}
     else:
         predictions = [
-            {name: _nested(tensor[row, ...]) for name, tensor in outputs.items()} for row in range(instances)
+            {name: nested(tensor[row, ...]) for name, tensor in outputs.items()} for row in range(instances)
         ]
     return orjson.dumps(
         {"predictions": predictions, "parameters": {**reply.parameters, "device": reply.device}},
-        default=_text_or_base64,
+        default=text_or_base64,
     )
 
 
@@ -128,19 +127,3 @@ def _check_rows(outputs: Tensors, instances: int) -> None:
                 f"its shape {list(tensor.shape)} is not a row for each of {instances} instances; "
                 "send 'inputs' in place of 'instances' to get it whole",
             )
-
-
-def _nested(tensor: Array) -> object:
-    if tensor.dtype.hasobject or not tensor.size:
-        return tensor.tolist()
-    # orjson writes only contiguous arrays of NumPy's own types, with at least one axis.
-    plain = np.ascontiguousarray(tensor, np.float32 if tensor.dtype == DTYPES["BF16"] else None)
-    text = name_non_finite(orjson.dumps(plain, None, orjson.OPT_SERIALIZE_NUMPY), plain)
-    return orjson.Fragment(text if tensor.ndim else text[1:-1])
-
-
-def _text_or_base64(value: bytes) -> object:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(value).decode()}

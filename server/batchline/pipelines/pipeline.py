@@ -37,10 +37,13 @@ class Pipeline(Model):
         observer: ModelObserver,
         *,
         names_steps: bool = True,
+        row_bytes: int = 0,
     ) -> None:
         """`find` takes a name and a version, and the steps' models must be serving. Raises SetupError.
-        Errors name their step unless the user wrote none."""
+        Errors name their step unless the user wrote none. `row_bytes` is what a row grows to between steps,
+        and counts against the queue's bound."""
         self._find = find
+        self._row_bytes = row_bytes
         self._names_steps = names_steps
         steps, config = source.options.steps, source.declared.config
         try:
@@ -95,6 +98,7 @@ class Pipeline(Model):
         if request.parameters.get("profile") is True:
             raise InvalidInputError("a pipeline has no profile of its own; ask one of its steps")
         job = self._admission.job(request, callback, received, trace)
+        job.nbytes += job.rows * self._row_bytes
         wanted = request.outputs or self._all_outputs
         legs = self._wiring.route(wanted)
         models = {leg.node: self._admitting(leg.node) for leg in legs}

@@ -18,6 +18,7 @@ async def infer(
     answer: asyncio.Future[handler.Response] = asyncio.get_running_loop().create_future()
     body = await read_body(request, options.max_request_bytes)
     inference = kind(options, dict(request.scope["headers"]), body, answer.set_result)
+    await inference.prepare(request.scope["query_string"])
     inference.start(registry, name, version_in(request))
     if not answer.done():
         # Once the body has been read, the only message left is that the caller has gone.

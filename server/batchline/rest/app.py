@@ -17,6 +17,7 @@ from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest import handler
 from batchline.rest.answers import infer, readiness, to_starlette, version_in
+from batchline.rest.predictions import prediction_routes
 from batchline.rest.profiles import profile_routes
 from batchline.rest.repository import repository_routes
 from batchline.telemetry.metrics import metrics_registry
@@ -66,6 +67,7 @@ def build_app(control: Control, amdinfer: AmdinferService, options: ServerOption
     server = descriptions.server_metadata(control.allowed)
     app = build_metrics_app(registry, "/openapi.json")
     app.include_router(repository_routes(control, amdinfer))
+    app.include_router(prediction_routes(registry, options))
 
     @app.get("/v2")
     async def server_metadata() -> Response:

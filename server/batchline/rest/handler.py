@@ -62,6 +62,9 @@ class RestInference(Inference[Response]):
         self.request_id = ""
         self.from_amdinfer = headers.get(b"user-agent") == HTTP_AGENT
 
+    async def prepare(self, query: bytes) -> None:
+        """For work that must leave the loop before `start`. The direct path does not call it."""
+
     def decode(self) -> Request:
         body, self._body, headers = self._body, None, self._headers
         if body is None or b"content-encoding" in headers:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import msgspec
 
@@ -40,6 +41,8 @@ def load_task(model: LoadedModel) -> LoadedTask | str | None:
         task = find_task(model.source, model.facts)
         if task is None:
             return None
+        if task.writer is None and task.takes in model.facts.signature.outputs_by_name:
+            return f"its output {task.takes!r} has the name that callers' items go by; rename it"
         return LoadedTask(task, part(task.reader), part(task.writer) if task.writer else None)
     except SetupError as reason:
         return str(reason)
@@ -115,7 +118,21 @@ class Front:
         last = list(models[steps[-1].model].facts.signature.outputs_by_name)
         options = msgspec.structs.replace(self._model.options, steps=list(steps), outputs=last)
         source = replace(self._model.source, options=options, declared=Declaration())
-        return Pipeline(source, lambda name, _: models[name], observer, names_steps=False)
+        # A picture of a few bytes waits for the model as a whole tensor.
+        read = models["read"].facts.signature.outputs if "read" in models else ()
+        row_bytes = sum(abs(prod(spec.wire_shape)) * spec.dtype.itemsize for spec in read)
+        return Pipeline(
+            source, lambda name, _: models[name], observer, names_steps=False, row_bytes=row_bytes
+        )
+
+
+def task_of(model: Model) -> Task:
+    """Raises InvalidInputError, with what to set, if it has none."""
+    if model.front is None:
+        raise InvalidInputError(f"model {model.name!r} does not take text or images, only tensors")
+    model.front.pipeline()
+    assert model.front.task is not None
+    return model.front.task
 
 
 def _steps(model: Model, writer: Model) -> list[Step]:

@@ -48,7 +48,7 @@ class LabelsWriter(Worker):
         if self._activation == "none":
             return values
         if self._activation == "sigmoid" or (self._activation is None and values.shape[1] == 1):
-            return np.reciprocal(1 + np.exp(-values))
+            return np.asarray(1 / (1 + np.exp(-values)))
         scores: Array = np.exp(values - values.max(axis=1, keepdims=True))
         scores /= scores.sum(axis=1, keepdims=True)
         if self._activation is None:

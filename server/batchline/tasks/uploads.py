@@ -1,0 +1,135 @@
+"""Reads the pictures or texts, and the options, out of a request to `/predictions`."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+import numpy as np
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
+
+from batchline_protos.errors import InvalidInputError, TooLargeError, shown
+from batchline_protos.messages import Parameter, Request
+
+_OPTIONS = ("top_k", "truncate", "priority", "timeout")
+_PAIR = "text_pair"
+_ITEM_KEYS = ("image", "images", "text", "texts", "file", "data")
+_MAX_PARTS = 4096
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass
+class Upload:
+    items: list[bytes] = field(default_factory=list)
+    pairs: list[bytes] = field(default_factory=list)
+    options: dict[str, Parameter] = field(default_factory=dict)
+
+    def request(self, takes: str) -> Request:
+        """A lone text is paired with each of several, as a query is with its passages."""
+        items, pairs = self.items, self.pairs
+        if not items:
+            raise InvalidInputError(
+                f"the request holds no {takes}: send one as the body, as a file, or under {takes!r} in JSON"
+            )
+        if not pairs:
+            return Request({takes: np.array(items, object)}, parameters=self.options)
+        if len(items) not in (1, len(pairs)):
+            raise InvalidInputError(f"expected {len(items)} of {_PAIR}, one for each text, got {len(pairs)}")
+        inputs = {takes: np.array(items * (len(pairs) // len(items)), object), _PAIR: np.array(pairs, object)}
+        return Request(inputs, parameters=self.options)
+
+    def add(self, key: str, values: Iterable[bytes]) -> None:
+        (self.pairs if key == _PAIR else self.items).extend(values)
+
+    def set_option(self, name: str, value: object) -> None:
+        if name not in _OPTIONS:
+            raise InvalidInputError(
+                f"unknown option {shown(name)}: expected one of {', '.join(_OPTIONS)}. "
+                "An item goes under 'image' or 'text', and URLs are never fetched"
+            )
+        if not isinstance(value, Parameter):
+            raise InvalidInputError(f"option {name!r}: expected one plain value, got {shown(value)}")
+        self.options[name] = value
+
+
+def read_upload(body: bytes, content_type: bytes, query: bytes) -> Upload:
+    """The body is believed before its content type, which `curl --data-binary` gets wrong. Options in the
+    body beat those in the query."""
+    upload = Upload()
+    for name, text in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
+        upload.set_option(name, _typed(text))
+    kind, details = parse_options_header(content_type)
+    boundary = details.get(b"boundary")
+    if kind.lower() == b"multipart/form-data" and boundary and body[:256].lstrip().startswith(b"--"):
+        _read_form(upload, body, boundary)
+    elif (fields := _json_fields(body, is_declared=kind.lower().endswith(b"json"))) is not None:
+        _read_fields(upload, fields)
+    elif body:
+        upload.items.append(body.removeprefix(_BOM))
+    return upload
+
+
+def _typed(text: str) -> object:
+    """A query and a form have only text. A bare `?truncate` is true."""
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(text.lower() or "true")
+    return text
+
+
+def _json_fields(body: bytes, *, is_declared: bool) -> Mapping[str, object] | None:
+    """None for a raw body, which may be a text that only looks like JSON."""
+    body = body.removeprefix(_BOM)
+    if not body[:256].lstrip().startswith((b"{", b"[", b'"') if is_declared else b"{"):
+        return None
+    try:
+        document = msgspec.json.decode(body)
+    except (ValueError, RecursionError) as error:
+        if is_declared:
+            raise InvalidInputError(f"the body is not valid JSON: {error}") from None
+        return None
+    fields = document if isinstance(document, dict) else {"data": document}
+    return fields if is_declared or not fields.keys().isdisjoint(_ITEM_KEYS) else None
+
+
+def _read_fields(upload: Upload, fields: Mapping[str, object]) -> None:
+    for key, value in fields.items():
+        if key in (*_ITEM_KEYS, _PAIR) and value is not None:
+            texts: list[Any] = value if isinstance(value, list) else [value]
+            if set(map(type, texts)) - {str}:
+                raise InvalidInputError(f"{key!r}: expected a string or a list of them, got {shown(value)}")
+            upload.add(key, map(str.encode, texts))
+        elif value is not None:
+            upload.set_option(key, value)
+
+
+def _read_form(upload: Upload, body: bytes, boundary: bytes) -> None:
+    def on_field(part: Field) -> None:
+        name, value = (part.field_name or b"").decode(errors="replace"), part.value or b""
+        if name in (*_ITEM_KEYS, _PAIR):
+            upload.add(name, [value])
+        else:
+            upload.set_option(name, _typed(value.decode(errors="replace")))
+
+    def on_file(part: File) -> None:
+        part.file_object.seek(0)
+        upload.add((part.field_name or b"").decode(errors="replace"), [part.file_object.read()])
+
+    if body.count(b"--" + boundary) > _MAX_PARTS:
+        raise TooLargeError(f"a form may have {_MAX_PARTS} parts")
+    if b"--%b--" % boundary not in body[-1024:]:
+        raise InvalidInputError("the multipart body is cut short, or has another boundary than its header")
+    try:
+        parser = FormParser(
+            "multipart/form-data",
+            on_field,
+            on_file,
+            boundary=boundary,
+            config={"MAX_MEMORY_FILE_SIZE": len(body)},
+        )
+        parser.write(body)
+        parser.finalize()
+    except (FormParserError, ValueError) as error:
+        raise InvalidInputError(f"the multipart body can't be read: {error}") from None
