@@ -15,6 +15,8 @@ from batchline.models.catalog import Catalog
 from batchline.models.loader import Loader
 from batchline.models.registry import Registry
 from batchline.options import ModelOptions, checked
+from batchline.tasks.front import task_of
+from batchline.tasks.task import Task
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.codecs.requests import about
 from batchline_protos.codecs.values import tensor_from_values
@@ -65,6 +67,11 @@ class LocalModel:
     @property
     def placement(self) -> Placement:
         return self._model.placement
+
+    @property
+    def task(self) -> Task:
+        """How it takes images or text. Raises InvalidInputError, with what to set, if it does not."""
+        return task_of(self._model)
 
     def infer(
         self, inputs: Mapping[str, object], outputs: Sequence[str] = (), **parameters: Parameter

@@ -13,11 +13,23 @@ from batchline_protos.signature import Signature, TensorSpec
 
 # NumPy's format has no BF16, and stores such an array as opaque pairs of bytes.
 _SAVED_BF16 = np.dtype("V2")
+_SUFFIXES = (".npz", ".npy")
+
+
+def is_item(given: str, signature: Signature) -> bool:
+    """Whether it is a picture or a text, which has to be turned into the model's tensors."""
+    takes_bytes = any(spec.datatype == "BYTES" for spec in signature.inputs)
+    return not (takes_bytes or given.lower().endswith(_SUFFIXES))
+
+
+def read_item(given: str, takes: str) -> Tensors:
+    """`given` is the path of a picture, or the text itself."""
+    return {takes: np.array([Path(given).read_bytes() if takes == "image" else os.fsencode(given)], object)}
 
 
 def read_inputs(given: str, signature: Signature) -> Tensors:
     """`given` is the path of an .npz or .npy file, or else a text."""
-    if not given.lower().endswith((".npz", ".npy")):
+    if not given.lower().endswith(_SUFFIXES):
         spec = _only_input(signature)
         if spec.datatype != "BYTES":
             raise SetupError(

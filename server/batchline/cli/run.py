@@ -17,25 +17,39 @@ def run(
         str,
         typer.Argument(
             metavar="INPUT",
-            help="An .npz file keyed by input name; or, for a model with one input, an .npy file or a text.",
+            help="An .npz file keyed by input name, an .npy file, a picture's file or a text.",
         ),
     ],
     options: Overrides,
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs here.")] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, help="How many labels to give. Default: 5.")] = None,
+    truncate: Annotated[bool, typer.Option("--truncate", help="Cut a text that is too long.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run one inference, with no server."""
     import numpy as np
 
     from batchline.local import load
-    from batchline.tensor_files import read_inputs, write_outputs
+    from batchline.tasks.answers import encode_predictions
+    from batchline.tensor_files import is_item, read_inputs, read_item, write_outputs
     from batchline_protos.codecs.rest_reply import encode_reply
     from batchline_protos.datatypes import DATATYPES
 
+    parameters = ({"top_k": top_k} if top_k else {}) | ({"truncate": True} if truncate else {})
     with load(path, **options) as model:
-        reply = model.infer(read_inputs(given, model.signature))
+        task = model.task if is_item(given, model.signature) else None
+        inputs = read_item(given, task.takes) if task else read_inputs(given, model.signature)
+        reply = model.infer(inputs, (), **parameters)
     if output:
         write_outputs(output, reply.outputs)
+    if as_json and task:
+        print(encode_predictions(model.name, model.version, task, reply, 1).decode())
+        return
+    if task and task.gives == "labels":
+        for label, score in zip(reply["label"][0], reply["score"][0], strict=True):
+            print(f"{score:.4f}  {one_line(label.decode())}")
+        print(f"on {reply.device}")
+        return
     if as_json:
         print(encode_reply(model.name, model.version, "", reply, frozenset())[0].decode())
         return
