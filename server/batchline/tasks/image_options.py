@@ -26,5 +26,5 @@ class ImageOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     mean: _Finite | tuple[_Finite, ...] | None = None
     std: _Positive | tuple[_Positive, ...] | None = None
     background: tuple[_Level, _Level, _Level] | None = None
-    draft: bool = True
+    draft: bool = False
     max_pixels: Annotated[int, Meta(ge=1, le=MAX_PIXELS)] = MAX_PIXELS

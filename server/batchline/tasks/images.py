@@ -84,7 +84,7 @@ def _options(source: ModelSource, files: SettingsFiles, taken: TensorSpec) -> Im
     raise SetupError(
         f"nothing says how to prepare a picture for it. Put its {image_processors.FILE} in its folder, or "
         "an [image] table in model.toml with `scale` (0.00392157 for pixels from 0 to 1, or 1 for 0 to 255), "
-        f"`channels`, and any `mean`, `std`, `size` and `crop`.{own_folder}"
+        f"`channels`, and any `mean`, `std`, `size` and `crop`, and serve the folder.{own_folder}"
     )
 
 

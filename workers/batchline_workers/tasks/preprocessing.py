@@ -29,6 +29,7 @@ class Preprocessing:
     background: tuple[int, int, int] | None
     """What shows through a transparent picture. Without it, alpha is dropped."""
     draft: bool
+    """Decodes a large JPEG at a fraction of its size, which is faster and moves the scores a little."""
     max_pixels: int
 
     @property
