@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import BenchmarkError
+from benchmarks import BenchmarkError, jpeg
 from benchmarks.comparison import Effort, compare
 from benchmarks.experiments import devices, ensemble, footprint, keys, neighbours, overload, tuning
 from benchmarks.load import require_generators
@@ -16,6 +16,7 @@ from benchmarks.report import Report, announce
 from benchmarks.workloads import WORKLOADS
 
 EXPERIMENTS = {
+    "jpeg": jpeg.run,
     "tuning": tuning.run,
     "overload": overload.run,
     "neighbours": neighbours.run,

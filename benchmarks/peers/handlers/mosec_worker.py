@@ -36,12 +36,16 @@ class OnnxWorker(mosec.Worker):
         return orjson.dumps(data, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-if __name__ == "__main__":
+def serve(worker: type[mosec.Worker]) -> None:
     server = mosec.Server()
     server.append_worker(
-        OnnxWorker,
+        worker,
         num=SETTINGS["workers"],
         max_batch_size=SETTINGS["batch"],
         max_wait_time=SETTINGS["wait_ms"],
     )
     server.run()
+
+
+if __name__ == "__main__":
+    serve(OnnxWorker)
