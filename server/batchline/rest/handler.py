@@ -73,6 +73,9 @@ class RestInference(Inference[Response]):
         if (self.from_amdinfer or self.model.declared.lenient) and json_length is None:
             body = strings.read_json_strings(body)
         request, self._binary_outputs = decode_request(body, json_length, self.model.facts.signature)
+        if self._binary_outputs and not request.outputs and (front := self.model.front) and front.task:
+            # The caller wants every output as binary data, and a picture's or a text's have other names.
+            self._binary_outputs |= frozenset(front.pipeline().facts.signature.outputs_by_name)
         return request
 
     def encode(self, reply: Reply) -> Response:

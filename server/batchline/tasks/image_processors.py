@@ -46,12 +46,22 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "ViT": {},
 }
 """What each processor assumes where its file is silent, beyond what all do."""
+_BY_MODEL_TYPE = {
+    **{kind.lower(): kind for kind in _DEFAULTS},
+    **dict.fromkeys(("convnextv2", "cvt", "regnet", "resnet"), "ConvNext"),
+    **dict.fromkeys(("swin", "swinv2"), "ViT"),
+    "dinov2": "Bit",
+}
 _HARMLESS_STEPS = ("do_convert_rgb", "do_reduce_labels")
 
 
-def read_processor(saved: Mapping[str, Any]) -> ImageOptions:
-    """Raises SetupError for whatever would not be reproduced."""
+def read_processor(saved: Mapping[str, Any], model_type: object) -> ImageOptions:
+    """An older file names no processor, and goes by the `model_type` in `config.json`. Raises SetupError for
+    whatever would not be reproduced."""
     name = saved.get("image_processor_type") or saved.get("feature_extractor_type")
+    name = name or _BY_MODEL_TYPE.get(str(model_type).replace("_", ""))
+    if name is None:
+        raise _refusal("it names no processor, and no model_type in config.json implies one")
     kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(name))
     if kind not in _DEFAULTS:
         raise _refusal(f"its processor is {shown(name)}, and only {', '.join(_DEFAULTS)} are reproduced")

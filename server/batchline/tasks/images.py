@@ -76,7 +76,8 @@ def _options(source: ModelSource, files: SettingsFiles, taken: TensorSpec) -> Im
         return table
     if saved := files.table(image_processors.FILE):
         layouts = _layouts(taken)
-        base = {"layout": layouts[0], **msgspec.to_builtins(image_processors.read_processor(saved))}
+        processor = image_processors.read_processor(saved, files.table("config.json").get("model_type"))
+        base = {"layout": layouts[0], **msgspec.to_builtins(processor)}
         if taken.wire_shape[_CHANNEL_AXES[table.layout or layouts[0]]] == 1:
             base["channels"] = "grey"
         return msgspec.convert(base | msgspec.to_builtins(table), ImageOptions)
