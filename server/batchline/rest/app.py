@@ -21,6 +21,7 @@ from batchline.rest.predictions import prediction_routes
 from batchline.rest.profiles import profile_routes
 from batchline.rest.repository import repository_routes
 from batchline.telemetry.metrics import metrics_registry
+from batchline.ui.routes import ui_routes
 from batchline_protos.errors import BatchlineError, NotFoundError
 
 _INFER_BODY = {
@@ -38,6 +39,7 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
         title="Batchline",
         version=descriptions.VERSION,
         openapi_url=openapi_url,
+        docs_url=None,
         redoc_url=None,
         exception_handlers={BatchlineError: _on_error, HTTPException: _on_http_error},
         # Spans come from the inference handler, so that both ways in give the same ones.
@@ -66,6 +68,7 @@ def build_app(control: Control, amdinfer: AmdinferService, options: ServerOption
     registry = control.registry
     server = descriptions.server_metadata(control.allowed)
     app = build_metrics_app(registry, "/openapi.json")
+    app.include_router(ui_routes(registry))
     app.include_router(repository_routes(control, amdinfer))
     app.include_router(prediction_routes(registry, options))
 

@@ -1,0 +1,16 @@
+// The only way to the server.
+
+// This file is ui/static/api.js, under whatever prefix a proxy has added.
+const ROOT = new URL("../../", import.meta.url);
+
+export const address = (path) => new URL(path, ROOT).href;
+
+export const modelPath = ({ name, version }) => `v2/models/${encodeURIComponent(name)}/versions/${version}`;
+
+/** Resolves to a successful response. Otherwise it rejects with a message for people. */
+export async function call(path, options = {}) {
+  const response = await fetch(address(path), options);
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw new Error(`${response.status}: ${body?.error ?? response.statusText}`);
+}

@@ -1,0 +1,17 @@
+// A request as a command for a POSIX shell.
+import { address } from "./api.js";
+
+// Linux refuses an argument over 128 KiB, and a character takes at most three bytes. `printf` is built in.
+const MAX_ARGUMENT_LENGTH = 30_000;
+
+const quoted = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+/** `body` is a text or a File. If `bodyFrom` is given, that route gives the same body. */
+export function curlLine({ path, headers = {}, body, bodyFrom }) {
+  const options = Object.entries(headers).flatMap(([name, value]) => ["-H", `${name}: ${value}`]);
+  const curl = (...rest) => ["curl", address(path), ...options, ...rest].map(quoted).join(" ");
+  if (body instanceof File) return curl("--data-binary", `@./${body.name}`);
+  if (bodyFrom) return `curl -s ${quoted(address(bodyFrom))} | ${curl("--data-binary", "@-")}`;
+  if (body.length > MAX_ARGUMENT_LENGTH) return `printf %s ${quoted(body)} | ${curl("--data-binary", "@-")}`;
+  return curl("--data-raw", body);
+}
