@@ -4,6 +4,8 @@ import { KEPT_SECONDS } from "./history.js";
 
 const HEIGHT = 132;
 const MIN_SPAN_SECONDS = 30;
+// A time any nearer to the right edge would be cut off.
+const EDGE_PIXELS = 14;
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 
 // uPlot calls these on each draw, so a change of theme needs only a redraw.
@@ -60,7 +62,9 @@ export function timeChart(parent, title, lines, options) {
     points: { show: false, size: 4, fill: colour(tone), filter: (plot, at) => isolated(plot.data[at]) },
     value: (_, value) => (value == null ? "" : options.format(value)),
   }));
-  const xAxis = { space: 80, values: (_, ticks) => ticks.map((time) => CLOCK.format(time * 1000)) };
+  const fits = (plot, time) => plot.valToPos(plot.scales.x.max, "x") - plot.valToPos(time, "x") > EDGE_PIXELS;
+  const values = (plot, ticks) => ticks.map((time) => (fits(plot, time) ? CLOCK.format(time * 1000) : ""));
+  const xAxis = { space: 80, values };
   return chart(parent, title, { x: { range }, xAxis, series, legend: true, ...options });
 }
 

@@ -1,7 +1,7 @@
 // The four live charts.
 import { barChart, timeChart } from "./chart.js";
 import { byId, fill, h, whenChanged } from "./dom.js";
-import { duration, number } from "./format.js";
+import { counted, duration, number } from "./format.js";
 import { intervals, merged, percentile } from "./history.js";
 
 const HEADLINE_SECONDS = 60;
@@ -48,7 +48,7 @@ function draw(all, bounds) {
     columns(...PERCENTILES.map(({ share }) => latency(share))),
   );
   charts.batches(
-    batches.at(-1) ? `mean ${number(recent.rows / batches.at(-1))} rows` : "–",
+    batches.at(-1) ? `mean ${counted(Number((recent.rows / batches.at(-1)).toPrecision(3)), "row")}` : "–",
     batches.map((count, at) => count - (batches[at - 1] ?? 0)),
   );
   charts.queue(recent ? `peak ${number(recent.queue)}` : "–", columns((each) => each.queue));
