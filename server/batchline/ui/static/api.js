@@ -1,4 +1,5 @@
 // The only way to the server.
+import { apiKey, askForKey } from "./key.js";
 
 // This file is ui/static/api.js, under whatever prefix a proxy has added.
 const ROOT = new URL("../../", import.meta.url);
@@ -9,8 +10,11 @@ export const modelPath = ({ name, version }) => `v2/models/${encodeURIComponent(
 
 /** Resolves to a successful response. Otherwise it rejects with a message for people. */
 export async function call(path, options = {}) {
-  const response = await fetch(address(path), options);
+  const key = apiKey();
+  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(address(path), { ...options, headers });
   if (response.ok) return response;
+  if (response.status === 401) askForKey(key);
   const body = await response.json().catch(() => null);
   throw new Error(`${response.status}: ${body?.error ?? response.statusText}`);
 }
