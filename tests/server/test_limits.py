@@ -3,11 +3,15 @@
 import json
 import select
 import socket
+import ssl
+import sys
+import time
 from contextlib import ExitStack
 
 import numpy as np
 import psutil
 import pytest
+import trustme
 
 from batchline_protos.errors import without_folders
 from tests import graphs
@@ -58,8 +62,7 @@ def test_a_sender_that_stalls_is_cut_off_but_not_an_idle_one_or_one_that_waits(s
     assert "error" not in server.log
 
 
-def test_a_reader_that_stalls_is_cut_off(serve):
-    server = serve(graphs.ECHO, "--stall-seconds", 0.2)
+def large_echo():
     data = np.zeros((1, 4_000_000), "f")
     head = {
         "name": "x",
@@ -68,12 +71,35 @@ def test_a_reader_that_stalls_is_cut_off(serve):
         "parameters": {"binary_data_size": data.nbytes},
     }
     head = json.dumps({"inputs": [head]}).encode()
+    return request_bytes(INFER, head + data.tobytes(), f"Inference-Header-Content-Length: {len(head)}")
+
+
+def test_a_reader_that_stalls_is_cut_off(serve):
+    server = serve(graphs.ECHO, "--stall-seconds", 0.2)
     with server.connect() as connection:
-        connection.send(
-            request_bytes(INFER, head + data.tobytes(), f"Inference-Header-Content-Length: {len(head)}")
-        )
+        connection.send(large_echo())
         assert connection.socket.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
         wait_until(lambda: not open_connections(server))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a caller has taken")
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_steady_reader_is_kept_until_it_stalls(serve, tmp_path, tls):
+    authority, context, pem = trustme.CA(), ssl.create_default_context(), tmp_path / "server.pem"
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.configure_trust(context)
+    server = serve(graphs.ECHO, "--stall-seconds", 0.7, *["--tls-cert", pem, "--tls-key", pem] * tls)
+    plain = socket.socket()
+    plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 15)
+    with context.wrap_socket(plain, server_hostname="localhost") if tls else plain as connection:
+        connection.connect(("127.0.0.1", server.port))
+        connection.sendall(large_echo())
+        for _ in range(100):
+            assert connection.recv(10_000)
+            time.sleep(0.025)  # The pace is what is tested.
+        assert open_connections(server)
+        wait_until(lambda: not open_connections(server))
+    assert "Traceback" not in server.log
 
 
 @pytest.mark.parametrize("path", BOTH_PATHS)
@@ -95,3 +121,32 @@ def test_uploads_share_one_budget_and_give_it_back(serve, path):
 def test_folders_are_kept_from_callers_but_node_names_are_not(tmp_path):
     message = f"'{tmp_path}/weights.bin' fails at node /encoder/layer.0/Add; see http://a/b/c"
     assert without_folders(message) == "'weights.bin' fails at node /encoder/layer.0/Add; see http://a/b/c"
+
+
+def test_a_head_that_straddles_two_reads_is_not_charged_for_the_requests_around_it(server):
+    request = request_bytes(INFER, BODY.ljust(70_000))
+    with server.connect() as connection:
+        connection.send(request_bytes(INFER, BODY) + request[:20])
+        assert connection.response().data == [1]
+        for _ in range(20):  # Reads grow as the connection's window does.
+            connection.send(request[20:] + request[:20])
+            assert connection.response().data == [1]
+
+
+@pytest.mark.parametrize("path", BOTH_PATHS)
+def test_a_refusal_is_not_taken_for_the_reply_to_an_earlier_request(serve, gate, path):
+    server = serve("gated", "--name", "echo", "--max-request-bytes", 1000, "--max-upload-bytes", 1000)
+    with server.connect() as connection:
+        connection.send(request_bytes(path, BODY))
+        gate.wait_for_a_batch()
+        connection.send(request_bytes(path, BODY.ljust(2000)))
+        assert server.call("/v2").status == 200  # By now the server has read it.
+        gate.open()
+        assert (connection.response().data, connection.stream.read()) == ([1], b"")
+
+
+def test_a_request_that_is_refused_before_its_body_gets_one_reply(serve):
+    server = serve(graphs.ECHO, "--max-request-bytes", 10, "--stall-seconds", 0.1)
+    with server.connect() as connection:
+        connection.send(request_bytes(INFER, BODY, "Expect: 100-continue").removesuffix(BODY))
+        assert (connection.response().status, connection.stream.read()) == (413, b"")

@@ -11,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from batchline.access.gate import Gate
 from batchline.access.limits import MAX_HEAD_BYTES, MIN_BYTES_PER_SECOND
 from batchline.rest.handler import Response, error_response
+from batchline.rest.sending import Progress, progress_of
 from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, UnavailableError
 
 _LINGER_SECONDS = 2
@@ -29,8 +30,8 @@ class Connection(HttpToolsProtocol):
         self._held_bytes = 0
         self._lately_received: float | None = None
         """Since the last look, of a request that began before it. None between requests."""
-        self._unsent = (0, 0.0)
-        """At the last look: the bytes that waited to be sent, and `last_active`."""
+        self._sending = (Progress(False, 0), 0.0)
+        """At the last look, with `last_active`."""
         self._turned_away = False
 
     def write_response(self, response: Response, *, keep_alive: bool) -> None:
@@ -47,17 +48,17 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         while data and not self._turned_away:
             try:
-                in_head = self._head_bytes is not None
-                self.parser.feed_data(data)
-                # The parser gathers a header out of sight. The read in which a head begins may hold more.
-                if in_head and self._head_bytes is not None:
+                # The parser gathers a header out of sight. A head that begins in this read counts from 0.
+                if self._head_bytes is not None:
                     self._head_bytes += len(data)
+                self.parser.feed_data(data)
+                if self._head_bytes:
                     self._check_head_size(self._head_bytes)
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._decline_upgrade() + data[upgrade.args[0] :]
             except httptools.HttpParserError:
-                self._refuse_malformed()
+                self._turn_away(InvalidInputError("the request is not valid HTTP/1.1"))
                 return
 
     def on_message_begin(self) -> None:
@@ -98,15 +99,6 @@ class Connection(HttpToolsProtocol):
         self.parser = httptools.HttpRequestParser(self)
         return _head(start_line, [field for field in self.headers if field[0] != b"upgrade"])
 
-    def _refuse_malformed(self) -> None:
-        self.mid_message = True
-        if self.cycle and not (self.cycle.response_complete or self.cycle.more_body):
-            # An earlier request is still owed its reply, which a 400 now would be taken for.
-            self.cycle.keep_alive = False
-        elif not self.transport.is_closing():
-            error = InvalidInputError("the request is not valid HTTP/1.1")
-            self.write_response(error_response(error), keep_alive=False)
-
     # Uploads
 
     def upload_began(self) -> None:
@@ -130,11 +122,15 @@ class Connection(HttpToolsProtocol):
     def _turn_away(self, error: BatchlineError, status: int | None = None) -> None:
         """Refuses the request that is arriving, and drops all that follows. Closing at once would reset the
         connection, and the caller might never read why."""
-        if self._turned_away:
+        if self._turned_away or self.transport.is_closing():
+            self._turned_away = True
             return
         self._turned_away = self.mid_message = True
         self.upload_ended()
-        cycle = self._running_cycle if self.pipeline else self.cycle
+        cycle: RequestResponseCycle | None = self.cycle
+        if self.pipeline and self.cycle.more_body:
+            self.pipeline.popleft()
+            cycle = self.pipeline[0][0] if self.pipeline else self.running_cycle()
         if cycle and not (cycle.response_complete or cycle.more_body):
             cycle.keep_alive = False  # An earlier request is owed its reply, which this would be taken for.
             return
@@ -170,6 +166,10 @@ class Connection(HttpToolsProtocol):
             self._running_cycle.disconnected = True
             self._running_cycle.message_event.set()
 
+    def running_cycle(self) -> RequestResponseCycle | None:
+        """That of the request which the pipelined ones wait for."""
+        return self._running_cycle
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
         self._running_cycle = cycle
         super()._start_asgi_task(cycle, app)
@@ -187,15 +187,19 @@ class Connection(HttpToolsProtocol):
     def _look(self) -> None:
         self._look_later()
         least = MIN_BYTES_PER_SECOND * self._period
-        before, self._unsent = self._unsent, (self.transport.get_write_buffer_size(), self.last_active)
-        if self._unsent[0]:
-            if before[1] == self.last_active and 0 <= before[0] - self._unsent[0] < least:
+        now = progress_of(self.transport)
+        (before, last_active), self._sending = self._sending, (now, self.last_active)
+        if now.is_waiting:
+            is_same_reply = before.is_waiting and last_active == self.last_active
+            if is_same_reply and 0 <= now.position - before.position < least:
                 self.transport.abort()
         elif self._lately_received is not None and not (self.flow.read_paused or self.pipeline):
-            if self._lately_received < least:
-                self._turn_away(InvalidInputError("the request came too slowly (--stall-seconds)"), 408)
-            else:
+            if self._lately_received >= least:
                 self._lately_received = 0
+            elif self._head_bytes is None and self.cycle.response_complete:
+                self.transport.close()  # It was answered before its body.
+            else:
+                self._turn_away(InvalidInputError("the request came too slowly (--stall-seconds)"), 408)
         elif self.loop.time() - self.last_active >= self.timeout_keep_alive and (
             not self.cycle or self.cycle.response_complete
         ):

@@ -78,6 +78,9 @@ class DirectConnection(Connection):
         if self._inference:
             self._inference.abandon()
 
+    def running_cycle(self) -> RequestResponseCycle | None:
+        return self._direct_cycle if self._inference else super().running_cycle()
+
     def upload_ended(self) -> None:
         super().upload_ended()
         if self._unfinished:
