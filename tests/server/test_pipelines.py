@@ -12,6 +12,15 @@ from tests.servers import Server, tensor, wait_until
 
 DOUBLE = "double (float[rows, width] x) => (float[rows, width] y) { y = Add(x, x) }"
 NEGATE = "negate (float[rows, width] x) => (float[rows, width] y) { y = Neg(x) }"
+LOOSE = """
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def execute(self, requests):
+        count = int(requests[0].inputs()[0].as_numpy()[0])
+        return [pb.InferenceResponse([pb.Tensor("y", np.array(["a"], object))] * count)]
+"""
 
 
 def step(model, source, result):
@@ -153,3 +162,18 @@ def test_what_cannot_work_is_refused_at_load(folder, text, message):
     write(folder, "loop", step("flow", "a", "b"))
     with pytest.raises(batchline.SetupError, match=message):
         batchline.load(write(folder, "flow", text))
+
+
+def test_classes_of_an_output_that_a_python_step_leaves_out_or_sends_as_text(serve, folder):
+    tensors = [
+        f'{role} {{name: "{name}" data_type: TYPE_FP32 dims: [1]}}'
+        for role, name in [("input", "x"), ("output", "y")]
+    ]
+    (folder / "loose/1").mkdir(parents=True)
+    (folder / "loose/config.pbtxt").write_text("\n".join(tensors))
+    (folder / "loose/1/model.py").write_text(LOOSE)
+    server = serve(step("loose", "x", "y"))
+    wanted = [{"name": "y", "parameters": {"classification": 1}}]
+    assert outputs(server.infer("flow", tensor([0]), outputs=wanted)) == {}
+    failure = server.infer("flow", tensor([1]), outputs=wanted)
+    assert (failure.status, "the model gave BYTES" in failure.json["error"]) == (500, True)

@@ -10,6 +10,7 @@ from batchline.models.descriptions import model_config
 from batchline.models.model import Model
 from batchline_protos.codecs.requests import about
 from batchline_protos.datatypes import Array
+from batchline_protos.errors import ModelError
 from batchline_protos.messages import Reply
 
 
@@ -23,7 +24,11 @@ def classifier(model: Model, counts: Mapping[str, int]) -> Callable[[Reply], Rep
     def classify(reply: Reply) -> Reply:
         outputs, labels = dict(reply.outputs), model.declared.labels
         for name, count in counts.items():
-            scores = outputs[name]
+            # A Python model may leave an output out, or send it as another datatype.
+            if (scores := outputs.get(name)) is None:
+                continue
+            if scores.dtype.hasobject:
+                raise ModelError(f"output {name!r}: 'classification' needs numbers, and the model gave BYTES")
             has_rows = _has_rows(model, scores)
             rows = scores.reshape(len(scores), prod(scores.shape[1:])) if has_rows else scores.reshape(1, -1)
             best = _best(rows, count, labels.get(name) or labels.get("", ()))
