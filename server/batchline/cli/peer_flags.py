@@ -8,6 +8,7 @@ _PATHS = {"--model-repository", "--model-store", "--model_dir"}
 _RENAMED = {
     "--http-address": "--host",
     "--grpc-address": "--host",
+    "--metrics-address": "--host",
     "--exit-timeout-secs": "--drain-seconds",
     "--repository-poll-secs": "--watch-seconds",
     "--http-max-input-size": "--max-request-bytes",
@@ -27,7 +28,8 @@ _IGNORED = """
     --allow-cpu-metrics --allow-gpu-metrics --allow-metrics --allow-sagemaker --allow-vertex-ai
     --backend-config --backend-directory --buffer-manager-thread-count --cache-config
     --cuda-memory-pool-byte-size --disable-auto-complete-config --exit-on-error
-    --grpc-infer-allocation-pool-size --http-thread-count --id --log-error --log-info --log-warning
+    --grpc-infer-allocation-pool-size --grpc-infer-thread-count --http-thread-count --id
+    --log-error --log-file --log-info --log-warning
     --metrics-config --metrics-interval-ms --min-supported-compute-capability --model-load-thread-count
     --pinned-memory-pool-byte-size --rate-limit --repository-load-existing --strict-model-config
     --strict-readiness --trace-config --use-polling-watcher --workers --max_threads
@@ -62,7 +64,7 @@ def translated(arguments: Sequence[str]) -> list[str]:
             ours.append(value if flag in _PATHS else f"{_RENAMED[flag]}={value}")
             hosts |= {value} if _RENAMED.get(flag) == "--host" else set()
     if len(hosts) > 1:
-        raise SetupError("--http-address and --grpc-address must be the same")
+        raise SetupError("--http-address, --grpc-address and --metrics-address must be the same")
     return ours
 
 
