@@ -1,17 +1,25 @@
 """Loading, updating and unloading the models of a repository while it serves."""
 
+import asyncio
 import json
+import os
 import shutil
 import threading
 import time
 import urllib.request
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import psutil
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from batchline.models import loader
+from batchline.models.catalog import Catalog
+from batchline.models.lifecycle import Entry, State
+from batchline.models.registry import Registry
+from batchline.models.watching import Watcher
+from batchline_protos.errors import SetupError
 from tests import graphs
 from tests.servers import Server, batchline, tensor, triton_inputs, wait_until
 
@@ -182,6 +190,68 @@ def test_watching_follows_new_changed_broken_and_removed_models(serve, repositor
     assert (server.log.count("loaded 'm'"), factor_of(server, "m")) == (1, 1)
 
 
+def test_a_folder_that_cannot_be_named_stops_neither_the_watcher_nor_the_index(serve, repository):
+    server = serve(*WATCH)
+    (repository / "deep").mkdir()
+    (repository / "deep/model.toml").write_text("a = " + "[" * 5000)
+    put(repository, "ansi", 1).write_bytes(b"junk")
+    with suppress(OSError, UnicodeError):  # Some file systems take only Unicode.
+        (repository / "ansi").rename(repository / os.fsdecode(b"caf\xe9"))
+    wait_until(
+        lambda: sum(bool(row["reason"].removeprefix("unloaded")) for row in index(server).values()) == 2
+    )
+    put(repository, "new", 3)
+    wait_until(lambda: factor_of(server, "new") == 3)
+
+
+def test_an_unexpected_fault_fails_the_load_and_the_next_one_works(repository, monkeypatch):
+    def no_threads(_):
+        raise RuntimeError("can't start new thread")
+
+    async def main():
+        registry = Registry()
+        entry = registry.entries["m"] = Entry("m", repository / "m", {})
+        loads = loader.Loader(registry, 1)
+        with monkeypatch.context() as patch:
+            patch.setattr(loader, "load_task", no_threads)
+            with pytest.raises(SetupError, match="RuntimeError"):
+                await loads.load(entry)
+        assert entry.state is State.FAILED
+        await loads.load(entry)
+        assert entry.state is State.SERVING
+        await loads.close()
+
+    asyncio.run(main())
+
+
+def test_the_watcher_outlives_looks_that_fail_and_says_so_once(repository, caplog):
+    async def main():
+        catalog = Catalog(loader.Loader(Registry(), 1), [repository], {})
+        looks = []
+
+        async def rescan():
+            looks.append(None)
+            if len(looks) == 3:
+                catalog.registry.stopping.set()
+            raise RuntimeError("can't start new thread")
+
+        catalog.rescan = rescan
+        await Watcher(catalog).run(0.001)
+        return len(looks)
+
+    assert (asyncio.run(main()), caplog.text.count("could not be looked at")) == (3, 1)
+
+
+def test_a_bundle_that_is_replaced_leaves_no_folder(repository, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    bundle = tmp_path / "b.batchline"
+    assert batchline("compile", repository / "m", "--device", "cpu", "--output", bundle).returncode == 0
+    with closing(Server(bundle, "--name", "b", *EXPLICIT, TMPDIR=str(scratch))) as server:
+        for action, folders in [("load", 1), ("load", 1), ("unload", 0)]:
+            assert control(server, action, "b").status == 200
+            assert len(list(scratch.glob("batchline-*"))) == folders
+
+
 def test_a_hundred_models_load_and_then_cost_no_cpu(serve, repository):
     for number in range(99):
         put(repository, f"m{number}", number)
@@ -195,6 +265,7 @@ def test_a_hundred_models_load_and_then_cost_no_cpu(serve, repository):
 
 def test_the_command_line_that_kserve_gives_triton(repository):
     flags = ["--allow-grpc=true", "--allow-http", "true", "--strict-model-config=false", "--metrics-port=0"]
+    flags += ["--metrics-address=127.0.0.1", "--grpc-infer-thread-count=2", "--log-file=unused.log"]
     with closing(Server(f"--model-store={repository}", *flags, "--log-verbose", 0)) as server:
         assert factor_of(server, "m") == 1
         assert "no effect here: --strict-model-config" in server.log

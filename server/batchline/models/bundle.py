@@ -74,12 +74,12 @@ def write_bundle(
 
 
 class Bundle:
-    """Checked and unpacked. Its files last as long as it does."""
+    """Checked and unpacked. Its files last as long as it does, or until `close`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         root = Path(tempfile.mkdtemp(prefix="batchline-"))
-        weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
+        self.close = weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
         try:
             with read_archive(path) as archive:
                 manifest = _manifest(archive)

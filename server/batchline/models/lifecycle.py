@@ -7,6 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from batchline.models.model import Model
+from batchline.repository.files import as_unicode
 from batchline_protos.errors import without_folders
 
 
@@ -76,7 +77,7 @@ class Entry:
         self._on(Event.FAIL)
         for folder in (self.path.absolute().parent, self.path.parent):
             reason = reason.replace(f"{folder}{os.sep}", "") if folder.name else reason
-        self.reason = without_folders(reason)
+        self.reason = as_unicode(without_folders(reason))
 
     def begin_unload(self) -> list[Model]:
         self._on(Event.UNLOAD)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -81,11 +81,12 @@ class Loader:
                 for source in sources:
                     models.append(await self._build(entry, source, is_callers=bool(config)))
                     self._refuse_if_stopping()
-            except SetupError as error:
-                entry.fail(str(error))
+            except Exception as error:
+                failure = _as_failure(entry, error)
+                entry.fail(str(failure))
                 entry.steps = steps if entry.versions else entry.steps
                 await self._close(models)
-                raise
+                raise failure from None
             entry.steps = {step.model for model in models for step in model.options.steps}
             replaced = entry.serve(models)
             self.registry.models[entry.name] = models[-1]
@@ -189,7 +190,7 @@ class Loader:
             await self._close(models)
             await on_own_thread(give_back_memory)
 
-    async def _close(self, models: Iterable[Model]) -> None:
+    async def _close(self, models: Sequence[Model]) -> None:
         async def close(model: Model) -> None:
             try:
                 await model.close()
@@ -197,16 +198,21 @@ class Loader:
                 log.exception("model %r did not close cleanly", model.name)
 
         await asyncio.gather(*(close(part) for model in models for part in model.parts()))
+        for model in models:
+            # A model is in cycles, which are collected late, or never if they were frozen at start.
+            if model.source.bundle:
+                await on_own_thread(model.source.bundle.close)
+
+
+def _as_failure(entry: Entry, error: Exception) -> SetupError:
+    if isinstance(error, SetupError):
+        return error
+    log.debug("loading %s failed", entry.path, exc_info=error)
+    return SetupError(f"{entry.path} can't be served: {type(error).__name__}: {error}")
 
 
 def _sources(entry: Entry, config: str) -> list[ModelSource]:
-    try:
-        sources = find_versions(entry.path, {**entry.overrides, "name": entry.name}, config)
-    except SetupError:
-        raise
-    except Exception as error:
-        log.debug("reading %s failed", entry.path, exc_info=True)
-        raise SetupError(f"{entry.path} can't be read: {error}") from None
+    sources = find_versions(entry.path, {**entry.overrides, "name": entry.name}, config)
     if entry.is_endpoint:
         return [replace(source, declared=replace(source.declared, lenient=True)) for source in sources]
     return sources

@@ -1,6 +1,7 @@
 """`--watch`. It polls, because change notifications don't reach a network volume or follow a swapped link."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pathlib import Path
 from batchline.models.catalog import Catalog
 from batchline.models.lifecycle import Entry, State
 from batchline.models.threads import on_own_thread
+
+log = logging.getLogger("batchline")
 
 _MAX_FILES = 2000
 """Of one model, nearest its top first. A Python model may bring a whole environment."""
@@ -27,15 +30,26 @@ class Watcher:
         self._registry = catalog.registry
         self._seen = _stamps(self._registry.entries.values())
         self._acted_on = dict(self._seen)
+        self._complaint = ""
 
     async def run(self, seconds: float) -> None:
         async with asyncio.TaskGroup() as changes:
             while not self._registry.stopping.is_set():
-                for entry, stamp in (await self._settled_changes()).items():
+                for entry, stamp in (await self._look()).items():
                     changes.create_task(self._follow(entry, stamp, is_new=entry not in self._acted_on))
                     self._acted_on[entry] = stamp
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._registry.stopping.wait(), seconds)
+
+    async def _look(self) -> Stamps:
+        """A look that fails must not be the last."""
+        try:
+            changes, self._complaint = await self._settled_changes(), ""
+        except Exception as error:
+            if self._complaint != repr(error):
+                log.exception("the served paths could not be looked at; trying again")
+            changes, self._complaint = {}, repr(error)
+        return changes
 
     async def _settled_changes(self) -> Stamps:
         gone = await self._catalog.rescan()

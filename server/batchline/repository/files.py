@@ -45,6 +45,11 @@ def inside(folder: Path, name: str, setting: str) -> Path:
     return path
 
 
+def as_unicode(text: str) -> str:
+    """A file's name need not be UTF-8, but whatever callers are shown must be."""
+    return text.encode(errors="replace").decode()
+
+
 def read_text(file: Path) -> str:
     try:
         text = file.read_text(encoding="utf-8-sig")

@@ -8,7 +8,7 @@ from pathlib import Path
 from batchline.models.bundle import stored_name
 from batchline.models.source import SETTINGS_FILE, ModelSource, model_files, read_settings
 from batchline.repository.configs import TEXT_CONFIG, TOML_CONFIG
-from batchline.repository.files import contents, named, version_folders
+from batchline.repository.files import as_unicode, contents, named, version_folders
 from batchline.repository.versions import read_versions
 from batchline_protos.errors import SetupError
 
@@ -77,7 +77,7 @@ def _is_meant_as_model(path: Path) -> bool:
 
 def _name(model: Path) -> str:
     """A fault in the model is left for `find_versions` to report."""
-    with suppress(SetupError, OSError):
+    with suppress(Exception):
         if name := read_settings(model).get("name") if model.is_dir() else stored_name(model):
             return str(name)
     return _own_name(model)
@@ -86,4 +86,4 @@ def _name(model: Path) -> str:
 def _own_name(model: Path) -> str:
     # Links are left alone: in a hub's cache they lead to files that are named by their hash.
     absolute = Path(os.path.abspath(model))  # noqa: PTH100
-    return absolute.name if os.path.isdir(model) else absolute.stem  # noqa: PTH112
+    return as_unicode(absolute.name if os.path.isdir(model) else absolute.stem)  # noqa: PTH112
