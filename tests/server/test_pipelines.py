@@ -177,3 +177,11 @@ def test_classes_of_an_output_that_a_python_step_leaves_out_or_sends_as_text(ser
     assert outputs(server.infer("flow", tensor([0]), outputs=wanted)) == {}
     failure = server.infer("flow", tensor([1]), outputs=wanted)
     assert (failure.status, "the model gave BYTES" in failure.json["error"]) == (500, True)
+
+
+def test_it_is_not_ready_while_an_updated_step_does_not_fit(serve, folder):
+    server = serve(step("double", "x", "a") + step("negate", "a", "b"), "--model-control-mode", "explicit")
+    for model, status in [(NEGATE.replace("float", "int32"), 503), (NEGATE.replace("width", "2"), 200)]:
+        graphs.save(folder / "negate", model, "model")
+        assert server.call("/v2/repository/models/negate/load", b"").status == 200
+        assert server.call("/v2/models/flow/ready").status == status

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -51,9 +52,9 @@ class Pipeline(Model):
         except BatchlineError as error:
             raise SetupError(f"a step is missing: {error}") from None
         declared = declared_signature(config) if config.get("input") else None
-        self._wiring = Wiring(
-            steps, [model.facts.signature for model in models], declared, source.options.outputs
-        )
+        self._wire = partial(Wiring, steps, declared=declared, outputs=source.options.outputs)
+        self._signatures = [model.facts.signature for model in models]
+        self._wiring = self._wire(self._signatures)
         self.max_rows: int = config.get("max_batch_size", min(model.scheduler.max_rows for model in models))
         verdict = Verdict(bool(self.max_rows), "each step goes by its own model's verdict")
         details = {"steps": ", ".join(step.model for step in steps)}
@@ -78,7 +79,15 @@ class Pipeline(Model):
     @property
     def is_ready(self) -> bool:
         models = self._serving_steps()
-        return len(models) == len(self.options.steps) and all(model.is_ready for model in models)
+        if len(models) < len(self.options.steps) or not all(model.is_ready for model in models):
+            return False
+        # A step may have been updated to one that no longer fits.
+        if (signatures := [model.facts.signature for model in models]) != self._signatures:
+            try:
+                self._wire(signatures)
+            except SetupError:
+                return False
+        return True
 
     @property
     def placement(self) -> Placement:
