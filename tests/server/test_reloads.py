@@ -21,7 +21,7 @@ from batchline.models.registry import Registry
 from batchline.models.watching import Watcher
 from batchline_protos.errors import SetupError
 from tests import graphs
-from tests.servers import Server, batchline, tensor, triton_inputs, wait_until
+from tests.servers import Server, batchline, request_bytes, tensor, triton_inputs, wait_until
 
 EXPLICIT = ("--model-control-mode", "explicit")
 WATCH = ("--watch", "--watch-seconds", 0.02)
@@ -142,6 +142,20 @@ def test_a_slow_load_delays_no_other_model_and_no_probe(serve, repository, pool)
     for folder in slow:
         (folder / "loading").unlink()
     assert [load.result().status for load in loads] == [200] * 3
+
+
+def test_a_load_succeeds_although_an_unload_waits_behind_it(serve, repository, pool):
+    server = serve(*EXPLICIT)
+    (repository / "g").mkdir()
+    (repository / "g/model.gated").touch()
+    (loading := repository / "g/loading").touch()
+    load = pool.submit(control, server, "load", "g")
+    wait_until(lambda: index(server)["g"]["state"] == "LOADING")
+    with server.connect() as unload:
+        unload.send(request_bytes("/v2/repository/models/g/unload", b""))
+        assert index(server)["g"]["state"] == "LOADING"
+        loading.unlink()
+        assert (load.result().status, unload.response().status) == (200, 200)
 
 
 def test_unloading_answers_what_was_accepted(serve, repository, pool):

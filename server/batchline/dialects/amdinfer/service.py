@@ -79,6 +79,8 @@ class AmdinferService:
         await self._control.load(name, parameters)
         if ignored := [key for key in parameters if key != "config"]:
             log.warning("model %r: ignoring the load parameters %s; use its model.toml", name, shown(ignored))
+        if not version:
+            return
         try:
             self._registry.find(name, version)
         except NotFoundError:
