@@ -1,0 +1,1 @@
+"""`hf://owner/name`: models from the Hugging Face Hub."""
