@@ -11,6 +11,7 @@ from typing import Self
 
 import msgspec
 
+from batchline.hub.address import local_path
 from batchline.models.catalog import Catalog
 from batchline.models.loader import Loader
 from batchline.models.registry import Registry
@@ -33,8 +34,8 @@ from batchline_protos.placement import Placement
 
 
 def load(path: str | os.PathLike[str], **options: object) -> "LocalModel":
-    """Loads a model file or folder. The options are those of `model.toml`. Raises SetupError."""
-    return LocalModel(Path(path), options)
+    """Loads a model file, folder or hf:// address. The options are those of `model.toml`. Raises SetupError."""
+    return LocalModel(local_path(Path(path)), options)
 
 
 class LocalModel:

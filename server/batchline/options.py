@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from batchline.tasks.image_options import ImageOptions
+from batchline.tasks.text_options import TextOptions
 from batchline_batching.options import BatchOptions
 from batchline_protos.errors import SetupError
 
@@ -80,6 +81,9 @@ class ModelOptions(BatchOptions, frozen=True, kw_only=True):
         | None
     ) = None
     image: ImageOptions = field(default_factory=ImageOptions)
+    text: TextOptions = field(default_factory=TextOptions)
+    aliases: list[str] = field(default_factory=list)
+    """Further names for it in /v1/embeddings."""
     operators: dict[str, str] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)

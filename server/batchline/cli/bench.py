@@ -47,6 +47,7 @@ def bench(
     from batchline.bench.benchmark import Benchmark
     from batchline.bench.inputs import Inputs, parse_shapes
     from batchline.bench.table import print_report
+    from batchline.hub.address import local_path
 
     # A variable may be meant for other commands, so only a flag is a mistake.
     flagged = {name: value for name, value in served.items() if f"BATCHLINE_{name.upper()}" not in os.environ}
@@ -57,6 +58,8 @@ def bench(
         raise SetupError(f"a URL needs its scheme: write http://{target} or grpc://{target}")
     settings = checked(BenchOptions, options, "options")
     inputs = Inputs(given or (), parse_shapes(shapes or ()), settings.rows)
+    # Downloaded here, where its progress shows.
+    target = str(local_path(Path(target))) if target.startswith("hf://") else target
     benchmark = Benchmark(target, as_flags(served), parse_headers(headers or ()), inputs, settings)
     benchmark.run()
     report = benchmark.report

@@ -16,7 +16,7 @@ from batchline_protos.errors import SetupError
 def serve(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH", help="Model files, model folders, or repositories of them."),
+        typer.Argument(metavar="PATH", help="Model files, model folders, repositories of them, or hf://OWNER/NAME."),
     ],
     server: Overrides,
     model: Overrides,
@@ -38,6 +38,8 @@ def serve(
     os.environ.pop("BATCHLINE_API_KEY", None)
     tracing = tracing_from_environment()
 
+    from batchline.hub.address import local_path
     from batchline.server import check_models, run_loop, serve_models
 
+    paths = list(map(local_path, paths))
     run_loop(check_models(paths, model, options) if check else serve_models(paths, model, options, tracing))

@@ -81,6 +81,11 @@ def model_files(folder: Path, workers: list[type[Worker]] | None = None) -> list
     ]
 
 
+def graph_folder(folder: Path) -> Path | None:
+    """The `onnx` folder of one that is laid out as on the hub, with the settings above the graph."""
+    return folder / "onnx" if (folder / "config.json").is_file() and (folder / "onnx").is_dir() else None
+
+
 def worker_name(worker: type[Worker]) -> str:
     return next(name for name, each in _installed_workers().loaded.items() if each is worker)
 
@@ -118,6 +123,8 @@ def _main_file(folder: Path, workers: list[type[Worker]]) -> Path:
     # A script beside a model may be the one that made it.
     files = [file for file in files if file.suffix.lower() != ".py"] or files
     files = [file for file in files if file.stem.lower() == "model"] or files
+    if not files and (inner := graph_folder(folder)):
+        return _main_file(inner, workers)
     if not files:
         others = shown([file.name for file in contents(folder)])
         raise SetupError(f"{folder} holds no model file ({_suffixes(workers)}), only {others}")

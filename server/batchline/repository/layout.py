@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from batchline.hub.address import local_path
 from batchline.models.bundle import stored_name
-from batchline.models.source import SETTINGS_FILE, ModelSource, model_files, read_settings
+from batchline.models.source import SETTINGS_FILE, ModelSource, graph_folder, model_files, read_settings
 from batchline.repository.configs import TEXT_CONFIG, TOML_CONFIG
 from batchline.repository.files import contents, named, version_folders
 from batchline.repository.versions import read_versions
@@ -29,6 +30,7 @@ def find_versions(path: Path, overrides: Mapping[str, object], config: str = "")
 
 def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
     """The latest version that would be served of a model file, a bundle or a model folder."""
+    path = local_path(path)
     found = scan(path)
     if any(model.is_dir() and model != path for _, model in found) and "file" not in overrides:
         raise SetupError(f"{path} is a repository; name one of its models, such as {found[0][1]}")
@@ -47,7 +49,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _models_in(folder: Path) -> list[Path]:
     files = [file for file in model_files(folder) if not os.path.isdir(file)]  # noqa: PTH112
-    if _has_config(folder) or any(file.stem.lower() == "model" for file in files):
+    if _has_config(folder) or graph_folder(folder) or any(file.stem.lower() == "model" for file in files):
         return [folder]
     folders = [each for each in contents(folder) if _is_meant_as_model(each)]
     versions = version_folders(folder).values()
@@ -69,6 +71,7 @@ def _is_meant_as_model(path: Path) -> bool:
                 for each in contents(path)
             )
             or model_files(path)
+            or graph_folder(path)
             or any(map(contents, version_folders(path).values()))
         )
     except OSError:

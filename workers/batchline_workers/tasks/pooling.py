@@ -39,19 +39,21 @@ class Pooling:
     normalize: bool
     skipped: Mapping[object, int] = field(default_factory=dict)
     """The leading tokens that are left out, for each `prompt_name`, and for None."""
+    width: int | None = None
+    """How many leading values are kept. None is all."""
 
 
 class PoolingWorker(Worker):
     independent_rows = True
 
-    def __init__(self, path: Path, vectors: TensorSpec, mask: TensorSpec | None, pooling: Pooling) -> None:
+    def __init__(self, vectors: TensorSpec, mask: TensorSpec | None, pooling: Pooling) -> None:
         """`mask` is needed only where texts are padded to a fixed length."""
-        super().__init__(path, WorkerOptions())
+        super().__init__(Path(), WorkerOptions())
         self._vectors = vectors.name
         self._pooling = pooling
         self.inputs = [replace(spec, shape=[-1, *spec.wire_shape[1:]]) for spec in (vectors, mask) if spec]
         width = vectors.wire_shape[-1] * max(1, len(pooling.modes))
-        self.outputs = [TensorSpec(EMBEDDING, "FP32", [-1, max(width, -1)])]
+        self.outputs = [TensorSpec(EMBEDDING, "FP32", [-1, -1 if pooling.width else max(width, -1)])]
 
     def load(self) -> ModelFacts:
         return replace(super().load(), cost_follows_shape=True)
@@ -67,7 +69,7 @@ class PoolingWorker(Worker):
                 vectors = self._pooled(vectors, skipped)
         if self._pooling.normalize:
             vectors = vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-12)[:, None]
-        return Result({EMBEDDING: vectors})
+        return Result({EMBEDDING: vectors[:, : self._pooling.width]})
 
     def _pooled(self, vectors: Array, skipped: int) -> Array:
         first = min(skipped, vectors.shape[1] - 1)

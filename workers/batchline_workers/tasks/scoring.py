@@ -15,8 +15,8 @@ class ScoreWorker(Worker):
     outputs = (TensorSpec("score", "FP32", [-1]),)
     independent_rows = True
 
-    def __init__(self, path: Path, logits: TensorSpec, *, sigmoid: bool) -> None:
-        super().__init__(path, WorkerOptions())
+    def __init__(self, logits: TensorSpec, *, sigmoid: bool) -> None:
+        super().__init__(Path(), WorkerOptions())
         self.inputs = [replace(logits, shape=[-1, *logits.wire_shape[1:]])]
         self._sigmoid = sigmoid
 

@@ -63,10 +63,13 @@ class TokenizerWorker(Worker):
         # Tokenizing costs a hundredth of what the model does, which must not give up a lane for it.
         return replace(super().load(), waits_on_device=True)
 
-    def prompt_tokens(self, prompt: str) -> int:
-        """How many positions the prompt takes, with the special tokens before it."""
-        ids = self._tokenizer.encode(self._cased(prompt)).ids if prompt else []
-        return len(ids) - bool(ids and ids[-1] in self._tokenizer.added_tokens)
+    def prompt_tokens(self) -> dict[object, int]:
+        """The positions that each prompt takes, with the special tokens before it. None is the default."""
+        counts: dict[object, int] = {}
+        for name, prompt in [(None, self._prompts.default), *self._prompts.by_name.items()]:
+            ids = self._tokenizer.encode(self._cased(prompt)).ids if prompt else []
+            counts[name] = len(ids) - bool(ids and ids[-1] in self._tokenizer.added_tokens)
+        return counts
 
     def run(self, batch: Batch) -> Result:
         rows: list[bytes] = []
