@@ -34,7 +34,7 @@ from batchline_protos.placement import Placement
 
 
 def load(path: str | os.PathLike[str], **options: object) -> "LocalModel":
-    """Loads a model file, folder or hf:// address. The options are those of `model.toml`. Raises SetupError."""
+    """Loads a file, folder or hf:// address, with the options of `model.toml`. Raises SetupError."""
     return LocalModel(local_path(Path(path)), options)
 
 

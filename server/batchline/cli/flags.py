@@ -14,7 +14,9 @@ from batchline.options import LogOptions, checked
 from batchline.telemetry.logs import configure_logging
 from batchline_protos.errors import SetupError
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, folder or bundle, or hf://OWNER/NAME.")]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model file, folder or bundle, or hf://OWNER/NAME.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Overrides = dict[str, object]

@@ -16,7 +16,9 @@ from batchline_protos.errors import SetupError
 def serve(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH", help="Model files, model folders, repositories of them, or hf://OWNER/NAME."),
+        typer.Argument(
+            metavar="PATH", help="Model files, model folders, repositories of them, or hf://OWNER/NAME."
+        ),
     ],
     server: Overrides,
     model: Overrides,

@@ -5,23 +5,41 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any, Literal
 
+import fastapi
 import msgspec
 import numpy as np
 import orjson
+from fastapi import APIRouter
 from msgspec import Struct
 
 from batchline.inference import for_caller
 from batchline.models.model import Model
 from batchline.models.registry import Registry
+from batchline.options import ServerOptions
 from batchline.rest import handler
+from batchline.rest.answers import infer
 from batchline.tasks.by_length import TOKEN_COUNT
-from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError, NotFoundError, UnavailableError, shown
+from batchline.tasks.front import task_of
+from batchline_protos.errors import (
+    BatchlineError,
+    InvalidInputError,
+    ModelError,
+    NotFoundError,
+    UnavailableError,
+    shown,
+)
 from batchline_protos.messages import NOTHING, Parameter, Reply, Request
 from batchline_workers.tasks.pooling import EMBEDDING
 
 PATH = "/v1/embeddings"
 
 _PARAMETERS = ("truncate", "prompt_name", "priority", "timeout")
+_DOCUMENTED_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": {"type": "object"}, "example": {"input": "Hello"}}},
+    }
+}
 
 
 class _Body(Struct):
@@ -56,11 +74,10 @@ class Embeddings(handler.RestInference):
             super().start(registry, self._name, "")
 
     def decode(self) -> Request:
-        asked, front = self._asked, self.model.front
-        if front and not front.task:
-            front.pipeline()
-        if not _embeds(self.model):
-            raise InvalidInputError(f"model {self._name!r} does not turn text into embeddings")
+        asked, task = self._asked, task_of(self.model)
+        if not (task.writer and task.gives == "embedding"):
+            raise InvalidInputError(f"model {self._name!r} gives {task.gives}, not embeddings")
+        self._require_width(task.writer.outputs[0].wire_shape[1])
         texts, asked.input = [asked.input] if isinstance(asked.input, str) else asked.input, ""
         if not texts:
             raise InvalidInputError("input: expected at least one text")
@@ -76,19 +93,16 @@ class Embeddings(handler.RestInference):
 
     def encode(self, reply: Reply) -> handler.Response:
         asked, vectors, tokens = self._asked, reply[EMBEDDING], reply.parameters[TOKEN_COUNT]
-        if asked.dimensions not in (None, vectors.shape[1]):
-            raise InvalidInputError(
-                f"dimensions: only the model's own {vectors.shape[1]} is supported, got {asked.dimensions}"
-            )
+        self._require_width(vectors.shape[1])
         if not np.isfinite(vectors).all():
             raise ModelError(f"model {self._name!r} gave an embedding that is not finite")
         rows = np.ascontiguousarray(vectors, "<f4")
-        as_text = asked.encoding_format == "base64"
+        encoded = [b64encode(row).decode() for row in rows] if asked.encoding_format == "base64" else rows
         document = {
             "object": "list",
             "data": [
-                {"object": "embedding", "index": index, "embedding": b64encode(row).decode() if as_text else row}
-                for index, row in enumerate(rows)
+                {"object": "embedding", "index": index, "embedding": each}
+                for index, each in enumerate(encoded)
             ],
             "model": asked.model or self._name,
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
@@ -98,6 +112,21 @@ class Embeddings(handler.RestInference):
 
     def respond(self, answer: handler.Response | BatchlineError, trace_headers: Mapping[str, str]) -> None:
         super().respond(answer if isinstance(answer, tuple) else _error_response(answer), trace_headers)
+
+    def _require_width(self, width: int) -> None:
+        """-1 where it is not known until the model has run. Few models are trained to be cut shorter."""
+        if width != -1 and (wanted := self._asked.dimensions) not in (None, width):
+            raise InvalidInputError(f"dimensions: only the model's own {width} is supported, got {wanted}")
+
+
+def embedding_routes(registry: Registry, options: ServerOptions) -> APIRouter:
+    routes = APIRouter(tags=["OpenAI"])
+
+    @routes.post(PATH, openapi_extra=_DOCUMENTED_BODY)
+    async def embeddings(request: fastapi.Request) -> fastapi.Response:
+        return await infer(Embeddings, registry, options, "", request)
+
+    return routes
 
 
 def _parsed(body: bytes) -> _Body:
@@ -124,7 +153,7 @@ def _served_name(registry: Registry, asked: str) -> str:
 
 def _embeds(model: Model) -> bool:
     task = model.front and model.front.task
-    return bool(task and task.takes == "text" and task.gives == "embedding")
+    return bool(task and task.gives == "embedding")
 
 
 def _error_response(error: BatchlineError) -> handler.Response:

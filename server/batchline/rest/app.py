@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from batchline.dialects.amdinfer.rest import amdinfer_routes
 from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.dialects.kserve import kserve_routes
+from batchline.dialects.openai import embedding_routes
 from batchline.dialects.triton_metrics import TritonCollector
 from batchline.dialects.unsupported import unsupported_routes
 from batchline.models import descriptions
@@ -71,6 +72,7 @@ def build_app(control: Control, amdinfer: AmdinferService, options: ServerOption
     app.include_router(ui_routes(registry))
     app.include_router(repository_routes(control, amdinfer))
     app.include_router(prediction_routes(registry, options))
+    app.include_router(embedding_routes(registry, options))
 
     @app.get("/v2")
     async def server_metadata() -> Response:

@@ -98,7 +98,7 @@ class DirectConnection(Connection):
             super().data_received(pipelined)
 
     def _start(self, head: InferHead, body: bytes) -> None:
-        self._inference = inference = RestInference(self._options, head.headers, body, self._send)
+        self._inference = inference = head.kind(self._options, head.headers, body, self._send)
         inference.start(self._registry, head.model, head.version)
 
     def _send(self, response: Response) -> None:

@@ -7,15 +7,19 @@ from urllib.parse import unquote
 import httptools
 from msgspec import Struct
 
+from batchline.dialects import openai
+from batchline.rest.handler import RestInference
+
 END_OF_HEAD = b"\r\n\r\n"
 MAX_HEAD_BYTES = 8192
 
-_INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer|" + openai.PATH)
 _REQUEST_LINE = re.compile(rb"POST ([^ ?#]+) HTTP/1\.1\r\n")
 _UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade", b"origin", b"sec-fetch-site"})
 
 
 class InferHead(Struct, frozen=True, gc=False):
+    kind: type[RestInference]
     model: str
     version: str
     headers: dict[bytes, bytes]
@@ -57,4 +61,5 @@ def read_infer_head(head: bytes) -> InferHead | None:
         return None
     if not _UNUSUAL_HEADERS.isdisjoint(reader.headers):
         return None
-    return InferHead(path[1], path[2] or "", reader.headers, content_length, reader.keep_alive)
+    kind = RestInference if path[1] else openai.Embeddings
+    return InferHead(kind, path[1] or "", path[2] or "", reader.headers, content_length, reader.keep_alive)

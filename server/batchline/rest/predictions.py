@@ -52,7 +52,7 @@ class _Prediction(handler.RestInference):
         if isinstance(self._upload, BatchlineError):
             raise self._upload
         request = self._upload.request(self._task.takes)
-        self._count = len(request.inputs[self._task.takes])
+        self._count = max(map(len, request.inputs.values()))
         return request
 
     def encode(self, reply: messages.Reply) -> handler.Response:

@@ -27,9 +27,9 @@ _REPRODUCED_MODULES = ("Transformer", "Pooling", "Normalize")
 
 
 def find_text_task(source: ModelSource, facts: ModelFacts) -> Task | None:
-    signature, table = facts.signature, source.options.text or TextOptions()
+    signature, table = facts.signature, source.options.text
     if IDS not in signature.inputs_by_name:
-        if source.options.text:
+        if table != TextOptions():
             raise SetupError(f"[text] needs a model with an input named {IDS!r}")
         return None
     files = SettingsFiles(source)

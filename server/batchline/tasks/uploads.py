@@ -14,7 +14,7 @@ from python_multipart.multipart import Field, File, FormParser, parse_options_he
 from batchline_protos.errors import InvalidInputError, TooLargeError, shown
 from batchline_protos.messages import Parameter, Request
 
-_OPTIONS = ("top_k", "truncate", "priority", "timeout")
+_OPTIONS = ("top_k", "truncate", "prompt_name", "priority", "timeout")
 _PAIR = "text_pair"
 _ITEM_KEYS = ("image", "images", "text", "texts", "file", "data")
 _MAX_PARTS = 4096
@@ -28,17 +28,12 @@ class Upload:
     options: dict[str, Parameter] = field(default_factory=dict)
 
     def request(self, takes: str) -> Request:
-        """A lone text is paired with each of several, as a query is with its passages."""
         items, pairs = self.items, self.pairs
         if not items:
             raise InvalidInputError(
                 f"the request holds no {takes}: send one as the body, as a file, or under {takes!r} in JSON"
             )
-        if not pairs:
-            return Request({takes: np.array(items, object)}, parameters=self.options)
-        if len(items) not in (1, len(pairs)):
-            raise InvalidInputError(f"expected {len(items)} of {_PAIR}, one for each text, got {len(pairs)}")
-        inputs = {takes: np.array(items * (len(pairs) // len(items)), object), _PAIR: np.array(pairs, object)}
+        inputs = {name: np.array(each, object) for name, each in ((takes, items), (_PAIR, pairs)) if each}
         return Request(inputs, parameters=self.options)
 
     def add(self, key: str, values: Iterable[bytes]) -> None:

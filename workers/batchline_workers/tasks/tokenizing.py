@@ -121,8 +121,8 @@ class TokenizerWorker(Worker):
                     return text
                 raise self._too_long(text, f"{len(raw)} bytes, of which the first {size} make {count}")
         raise TooLargeError(
-            f"the text {shown(text[:40])} has {len(raw)} bytes, with only {count} tokens in the first {size}, "
-            "and no more than that is read"
+            f"the text {shown(text[:40])} has {len(raw)} bytes, with only {count} tokens in the first "
+            f"{size}, and no more than that is read"
         )
 
     def _cased(self, text: str) -> str:
