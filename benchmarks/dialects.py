@@ -1,5 +1,6 @@
 """How a request is written and its answer read, for each server and transport."""
 
+from base64 import b64decode
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ class Transport(Enum):
     JSON = "REST with JSON"
     BINARY = "REST with binary tensors"
     GRPC = "gRPC"
+    OPENAI = "OpenAI's embeddings route"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,21 @@ class MosecRest:
 
     def decode(self, reply: bytes) -> np.ndarray:
         return np.array(orjson.loads(reply), np.float32)
+
+
+@dataclass(frozen=True)
+class OpenAiEmbeddings:
+    """In base64, as the `openai` client asks for them."""
+
+    path: str = "/v1/embeddings"
+
+    def encode(self, request: Tensors) -> Message:
+        document = {"input": request["text"].tolist(), "encoding_format": "base64"}
+        return Message(self.path, JSON_HEADERS, _to_json(document))
+
+    def decode(self, reply: bytes) -> np.ndarray:
+        data = orjson.loads(reply)["data"]
+        return np.stack([np.frombuffer(b64decode(each["embedding"]), np.float32) for each in data])
 
 
 def _describe(name: str, array: np.ndarray) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks import HOST, WORKSPACE, BenchmarkError
 from benchmarks.client import Client, RequestError, call_http
-from benchmarks.dialects import Message, OpenInferenceGrpc, OpenInferenceRest, Transport
+from benchmarks.dialects import Message, OpenAiEmbeddings, OpenInferenceGrpc, OpenInferenceRest, Transport
 from benchmarks.models import Model
 from benchmarks.processes import Command
 
@@ -46,6 +46,8 @@ class Server(ABC):
 
     def client(self, deployment: Deployment, transport: Transport) -> Client:
         name = deployment.model.name
+        if transport is Transport.OPENAI:
+            return Client(deployment.http_port, OpenAiEmbeddings())
         if transport is Transport.GRPC:
             return Client(deployment.grpc_port, OpenInferenceGrpc(name))
         return Client(deployment.http_port, OpenInferenceRest(name, binary=transport is Transport.BINARY))
@@ -100,6 +102,7 @@ class Running:
 def serving(server: Server, model: Model, transport: Transport, core: int | None = None) -> Iterator[Running]:
     """Yields once the server has answered a request, and stops it on leaving."""
     first_request, _ = model.examples[0]
+    WORKSPACE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=WORKSPACE) as folder:
         deployment = Deployment(model, transport, Path(folder), *_free_ports())
         command = server.prepare(deployment).pinned_to(core)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from benchmarks.comparison import Workload
 from benchmarks.dialects import Transport
+from benchmarks.embeddings import EMBEDDING_WORKLOADS
 from benchmarks.models import MINILM, MINILM_SHORT, MLP, POOL, RESNET
 from benchmarks.peers.mosec import Mosec
 from benchmarks.peers.triton import Triton
@@ -84,4 +85,4 @@ WORKLOADS = {
             for label, peer in {"mosec": Mosec, "Triton": Triton}.items()
         },
     ),
-}
+} | EMBEDDING_WORKLOADS

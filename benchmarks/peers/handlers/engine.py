@@ -12,15 +12,17 @@ SETTINGS = json.loads(os.environ["BENCHMARK_SETTINGS"])
 Tensors = dict[str, np.ndarray]
 
 
+def open_session(path: str | os.PathLike[str]) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = SETTINGS["threads"]
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(SETTINGS["spin"])))
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
 class Engine:
     def __init__(self) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = SETTINGS["threads"]
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(SETTINGS["spin"])))
-        self._session = onnxruntime.InferenceSession(
-            SETTINGS["model_path"], options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(SETTINGS["model_path"])
         self._lengths_vary = -1 in SETTINGS["inputs"][0]["shape"]
 
     def run(self, requests: list[Tensors]) -> list[np.ndarray]:
