@@ -33,6 +33,8 @@ class Workload:
     """Each rival's candidate settings, of which the fastest competes."""
     pinned: bool = False
     """Whether the server and the load generator get one core each."""
+    least_seconds: int = 1
+    """For requests so slow that a usual run would hold too few of them."""
 
 
 @dataclass
@@ -67,6 +69,7 @@ class Contestant:
 
 
 def compare(workload: Workload, effort: Effort, ours: Batchline | None = None) -> Report:
+    effort = Effort(effort.rounds, max(effort.seconds, workload.least_seconds))
     servers = {"Batchline": ours or Batchline()} | {
         label: _fastest(candidates, workload, effort) for label, candidates in workload.rivals.items()
     }

@@ -84,5 +84,7 @@ EMBEDDING_WORKLOADS = {
         {"mosec": [MosecEmbedder(workers=_ALL, batch=batch, wait_ms=1) for batch in (1, 4, 8, 32)]},
     ),
     "embeddings-one": Workload("A short sentence to its embedding", _ONE, Transport.OPENAI, 1, _ALONE),
-    "embeddings-1000": Workload("A thousand sentences in a request", _THOUSAND, Transport.OPENAI, 1, _ALONE),
+    "embeddings-1000": Workload(
+        "A thousand sentences in a request", _THOUSAND, Transport.OPENAI, 1, _ALONE, least_seconds=20
+    ),
 }

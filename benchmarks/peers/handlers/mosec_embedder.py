@@ -7,6 +7,7 @@ import mosec
 import numpy as np
 import orjson
 from engine import SETTINGS, open_session
+from mosec_worker import serve
 from tokenizers import Encoding, Tokenizer, set_max_threads
 
 FOLDER = Path(SETTINGS["model_path"])
@@ -53,8 +54,4 @@ class Embedder(mosec.Worker):
 
 
 if __name__ == "__main__":
-    server = mosec.Server()
-    server.append_worker(
-        Embedder, num=SETTINGS["workers"], max_batch_size=SETTINGS["batch"], max_wait_time=SETTINGS["wait_ms"]
-    )
-    server.run()
+    serve(Embedder)
