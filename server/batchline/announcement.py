@@ -23,7 +23,12 @@ def announce(registry: Registry, url: str, *, needs_key: bool) -> None:
     model_url = f"{url}/v2/models/{quote(model.name)}"
     body = sample_request(model)
     infer, sample = shlex.quote(f"{model_url}/infer"), shlex.quote(f"{model_url}/sample")
-    if body is None:
+    if model.front and model.front.task and model.front.task.takes == "text":
+        text = (
+            '{"text": "a query", "text_pair": "a passage"}' if model.front.task.gives == "score" else "Hello"
+        )
+        command = f"{curl} {shlex.quote(f'{url}/predictions/{quote(model.name)}')} -d {shlex.quote(text)}"
+    elif body is None:
         command = f"{curl} {shlex.quote(model_url)}"
     elif len(body) <= _MAX_PRINTED_BYTES:
         command = f"{curl} {infer} -d {shlex.quote(body.decode())}"

@@ -47,6 +47,11 @@ def test_one_string(server, path):
     assert (reply.json["model"], reply.json["object"]) == ("me/mean", "list")
 
 
+def test_the_announced_command_sends_a_text(server):
+    assert f"try: curl http://127.0.0.1:{server.port}/predictions/mean -d Hello" in server.log
+    assert len(server.call("/predictions/mean", b"Hello").json["predictions"][0]["embedding"]) == 3
+
+
 def test_base64(server):
     data = embed(server, ["a", "b c"], encoding_format="base64").json["data"]
     decoded = [np.frombuffer(base64.b64decode(each["embedding"]), "<f4") for each in data]
