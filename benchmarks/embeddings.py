@@ -53,7 +53,7 @@ class SentenceModel(Model):
 
 @dataclass(frozen=True)
 class MosecEmbedder(Mosec):
-    requirements = ("mosec==0.9.8", "orjson", "tokenizers")
+    requirements = (*Mosec.requirements, "tokenizers")
 
     def prepare(self, deployment: Deployment) -> Command:
         command = super().prepare(deployment)
