@@ -21,6 +21,14 @@ class TritonPythonModel:
         count = int(requests[0].inputs()[0].as_numpy()[0])
         return [pb.InferenceResponse([pb.Tensor("y", np.array(["a"], object))] * count)]
 """
+SIDES = [("input", "x"), ("output", "y")]
+FORGETFUL = """
+import triton_python_backend_utils as utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        return [utils.InferenceResponse([]) for _ in requests]
+"""
 
 
 def step(model, source, result):
@@ -185,3 +193,12 @@ def test_it_is_not_ready_while_an_updated_step_does_not_fit(serve, folder):
         graphs.save(folder / "negate", model, "model")
         assert server.call("/v2/repository/models/negate/load", b"").status == 200
         assert server.call("/v2/models/flow/ready").status == status
+
+
+def test_a_step_that_leaves_a_tensor_out_is_not_the_callers_fault(serve, folder):
+    (folder / "forgetful/1").mkdir(parents=True)
+    tensors = [f'{role} {{ name: "{name}" data_type: TYPE_FP32 dims: [-1, -1] }}' for role, name in SIDES]
+    (folder / "forgetful/config.pbtxt").write_text(" ".join(['backend: "python"', *tensors]))
+    (folder / "forgetful/1/model.py").write_text(FORGETFUL)
+    reply = serve(step("forgetful", "x", "a") + step("double", "a", "b")).infer("flow", tensor([[1]]))
+    assert (reply.status, "'x' is missing" in reply.json["error"]) == (500, True)

@@ -79,7 +79,18 @@ class Run:
             model.observer.failed(error, now)
             if trace:
                 trace.end(error, "")
-            raise self._naming(node, error) from None
+            raise self._naming(node, ModelError(str(error)) if self._is_let_down(node) else error) from None
+
+    def _is_let_down(self, node: Node) -> bool:
+        """Whether an earlier step left out or retyped a tensor, as a Python model can. No caller could."""
+        specs = self._models[node].facts.signature.inputs_by_name
+        return any(
+            not specs[own].allows(self._values[name].dtype)
+            if name in self._values
+            else not specs[own].optional
+            for own, name in node.inputs.items()
+            if own in specs
+        )
 
     def _answered(self, node: Node, trace: RequestTrace | None, outcome: Outcome) -> None:
         del self._running[node]
