@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from batchline import load
-from batchline_protos.errors import UnavailableError
+from batchline_protos.errors import TooLargeError, UnavailableError
 from tests import graphs
 from tests.servers import Server, batchline, tensor
 from tests.tasks.pictures import (
@@ -206,3 +206,28 @@ def test_run_takes_a_picture(tmp_path):
     (tmp_path / "leaf.jpg").write_bytes(filled(GREEN, "JPEG"))
     result = batchline("run", folder, tmp_path / "leaf.jpg", "--top-k", 1, "--device", "cpu")
     assert result.stdout == "1.0000  green\non cpu\n", result.stderr
+
+
+def mixing(output):
+    return f"""m (float[rows, 3, 2, 2] x) => (float[rows, 3] {output}) <int64[2] sides = {{2, 3}}> {{
+        sums = ReduceSum<keepdims = 0>(x, sides)
+        largest = ReduceMax(sums)
+        {output} = Div(sums, largest)
+    }}"""
+
+
+def test_a_classifier_that_mixes_rows_gets_each_picture_alone(tmp_path):
+    pictures = [filled((10, 20, 30)), filled(RED), filled((5, 50, 5))] * 10
+    with load(
+        model_folder(tmp_path / "m", mixing("logits"), FILES), device="cpu", activation="none"
+    ) as model:
+        reply = model.infer({"image": pictures}, top_k=1)
+    assert reply["label"].tolist() == [[b"blue"], [b"red"], [b"green"]] * 10
+    assert reply["score"].tolist() == [[1]] * 30
+
+
+def test_any_other_model_that_mixes_rows_takes_one_picture(tmp_path):
+    with load(model_folder(tmp_path / "m", mixing("features"), FILES), device="cpu") as model:
+        assert model.infer({"image": [filled(RED)]})["features"].tolist() == [[1, 0, 0]]
+        with pytest.raises(TooLargeError, match="this has 2"):
+            model.infer({"image": [filled(RED)] * 2})

@@ -12,6 +12,7 @@ from batchline.models.model import Model
 from batchline.options import ModelOptions, Step
 from batchline.pipelines.pipeline import Pipeline
 from batchline.tasks.finding import find_task
+from batchline.tasks.pieces import InPieces
 from batchline.tasks.task import Task
 from batchline.telemetry.observer import ModelObserver
 from batchline_protos.declaration import Declaration
@@ -76,8 +77,8 @@ class Front:
                 {"model": model, "write": writer}, _steps(model, writer), ModelObserver("", "")
             )
             self.parts = [body, writer]
-        if found.task.around:
-            body = found.task.around(body)
+        if found.task.cutting:
+            body = InPieces(found.task.cutting, body)
             self.parts.insert(0, body)
         reader = start(found.reader, observer(f"{model.name}/read"))
         steps = [

@@ -8,6 +8,7 @@ from batchline.models.source import ModelSource
 from batchline.tasks import image_processors
 from batchline.tasks.image_options import ImageOptions
 from batchline.tasks.labels import labels_writer
+from batchline.tasks.pieces import Cutting
 from batchline.tasks.settings_files import SettingsFiles
 from batchline.tasks.task import Task
 from batchline_protos.errors import SetupError
@@ -36,13 +37,17 @@ def find_image_task(source: ModelSource, facts: ModelFacts) -> Task | None:
         ImageReader,  # Pillow loads only for a model that uses it.
     )
 
-    rows = taken.wire_shape[0]
+    rows, cutting = taken.wire_shape[0], None
+    if rows in (-1, 1) and not facts.verdict.independent:
+        # Together, pictures would change each other's answers. Only labels are sure to have a row for each.
+        rows, cutting = (-1, Cutting()) if scores else (1, None)
     return Task(
         "image",
         "labels" if scores else "tensors",
         ImageReader(taken, steps),
         labels_writer(source, files, scores) if scores else None,
         MAX_IMAGES if rows == -1 else rows,
+        cutting,
         details={name: str(value) for name, value in vars(steps).items() if value is not None},
     )
 

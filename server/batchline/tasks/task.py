@@ -1,10 +1,10 @@
 """What turns a picture or a text into a model's tensors, and its outputs into an answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from batchline.models.model import Model
+from batchline.tasks.pieces import Cutting
 from batchline_workers.worker import Worker
 
 
@@ -16,12 +16,12 @@ class Task:
     """Also the name of the reader's first input, which is BYTES with one item in each row."""
     gives: Literal["labels", "embedding", "score", "tensors"]
     reader: Worker
-    """Its outputs are named as the model's inputs, unless `around` stands between them."""
+    """Its outputs are named as the model's inputs, unless `cutting` stands between them."""
     writer: Worker | None
     """Its inputs are named as the model's outputs or inputs. Without one, the answer is the model's own."""
     max_items: int
     """In one request."""
-    around: Callable[[Model], Model] | None = None
-    """Wraps the model and its writer, as in something that runs a request's items apart."""
+    cutting: Cutting | None = None
+    """Without one, a request's items reach the model together."""
     details: Mapping[str, str] = field(default_factory=dict)
     """For people: the settings that were found."""

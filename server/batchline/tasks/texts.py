@@ -1,10 +1,9 @@
 """Works out whether a model takes text, how that is tokenized, and what the answer is."""
 
 from collections.abc import Mapping
-from functools import partial
 
 from batchline.models.source import ModelSource
-from batchline.tasks.by_length import ByLength, Cutting
+from batchline.tasks.by_length import ByLength
 from batchline.tasks.labels import find_labels, labels_writer
 from batchline.tasks.sentence_files import SentenceFiles
 from batchline.tasks.settings_files import SettingsFiles
@@ -64,8 +63,8 @@ def find_text_task(source: ModelSource, facts: ModelFacts) -> Task | None:
         writer = ScoreWorker(output, sigmoid=chosen != "none" if chosen else saved.has_sigmoid())
     else:
         writer = labels_writer(source, files, output)
-    cutting = Cutting(facts.verdict.independent, fixed_length)
-    return Task("text", gives, reader, writer, MAX_TEXTS, partial(ByLength, cutting), details)
+    cutting = ByLength(facts.verdict.independent, fixed_length)
+    return Task("text", gives, reader, writer, MAX_TEXTS, cutting, details)
 
 
 def _fixed_length(signature: Signature) -> int | None:
