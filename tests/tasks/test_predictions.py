@@ -231,3 +231,9 @@ def test_any_other_model_that_mixes_rows_takes_one_picture(tmp_path):
         assert model.infer({"image": [filled(RED)]})["features"].tolist() == [[1, 0, 0]]
         with pytest.raises(TooLargeError, match="this has 2"):
             model.infer({"image": [filled(RED)] * 2})
+
+
+def test_no_pictures_at_all_is_the_callers_fault(server):
+    empty = {"name": "image", "datatype": "BYTES", "shape": [0], "data": []}
+    response = server.call("/v2/models/colours/infer", json.dumps({"inputs": [empty]}).encode())
+    assert (response.status, response.json["error"]) == (400, "expected at least one image")

@@ -142,3 +142,24 @@ def test_a_request_that_expires_leaves_the_model_serving(tmp_path):
         with pytest.raises(ExpiredError):
             model.infer({"text": ["a"] * 2048}, timeout=30_000)
         assert_allclose(model.infer({"text": "b"})["embedding"], [embedding("b")], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b'{"text": "a "b" c"}', "not valid JSON"),
+        (b"'{text: a}'", "not valid JSON"),
+        (b'{"text": "a", "text_pair": []}', "at least one text"),
+    ],
+)
+def test_a_faulty_request_is_not_scored_as_a_text(server, body, message):
+    reply = server.call("/predictions/ranker", body, {"content-type": "application/x-www-form-urlencoded"})
+    assert reply.status == 400
+    assert message in reply.json["error"]
+
+
+def test_a_lone_text_pair_is_not_taken_for_the_text(server):
+    pair = {"name": "text_pair", "datatype": "BYTES", "shape": [1], "data": ["a"]}
+    reply = server.call("/v2/models/ranker/infer", json.dumps({"inputs": [pair]}).encode())
+    assert reply.status == 400
+    assert "'text'" in reply.json["error"]

@@ -79,8 +79,8 @@ class Embeddings(handler.RestInference):
             raise InvalidInputError(f"model {self._name!r} gives {task.gives}, not embeddings")
         self._require_width(task.writer.outputs[0].wire_shape[1])
         texts, asked.input = [asked.input] if isinstance(asked.input, str) else asked.input, ""
-        if not texts:
-            raise InvalidInputError("input: expected at least one text")
+        if texts and not isinstance(texts[0], int):  # A long token array is told what it is, below.
+            task.require_count(len(texts))
         try:
             tensor = np.array([text.encode() for text in texts], object)
         except AttributeError:

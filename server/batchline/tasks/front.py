@@ -16,7 +16,7 @@ from batchline.tasks.pieces import InPieces
 from batchline.tasks.task import Task
 from batchline.telemetry.observer import ModelObserver
 from batchline_protos.declaration import Declaration
-from batchline_protos.errors import InvalidInputError, SetupError, TooLargeError
+from batchline_protos.errors import InvalidInputError, SetupError
 from batchline_protos.messages import Request
 from batchline_workers.worker import Worker, loaded
 
@@ -103,12 +103,10 @@ class Front:
             return self._model, request
         pipeline = self.pipeline()
         assert self.task is not None
-        if (count := max(tensor.size for tensor in inputs.values())) > self.task.max_items:
-            raise TooLargeError(
-                f"a request may hold {self.task.max_items} {self.task.takes}s, and this has {count}"
-            )
+        self.task.require_count(max(tensor.size for tensor in inputs.values()))
+        own = pipeline.facts.signature.inputs_by_name
         items = {
-            self.task.takes if len(inputs) == 1 else name: tensor.reshape(-1)
+            self.task.takes if len(inputs) == 1 and name not in own else name: tensor.reshape(-1)
             for name, tensor in inputs.items()
         }
         return pipeline, msgspec.structs.replace(request, inputs=items, shapes_key=None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from batchline.tasks.pieces import Cutting
+from batchline_protos.errors import InvalidInputError, TooLargeError
 from batchline_workers.worker import Worker
 
 
@@ -25,3 +26,10 @@ class Task:
     """Without one, a request's items reach the model together."""
     details: Mapping[str, str] = field(default_factory=dict)
     """For people: the settings that were found."""
+
+    def require_count(self, count: int) -> None:
+        if not count:
+            raise InvalidInputError(f"expected at least one {self.takes}")
+        if count > self.max_items:
+            items = self.takes + "s" * (self.max_items > 1)
+            raise TooLargeError(f"a request may hold {self.max_items} {items}, and this has {count}")

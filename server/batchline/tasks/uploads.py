@@ -1,6 +1,7 @@
 """Reads the pictures or texts, and the options, out of a request to `/predictions`."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,10 @@ from batchline_protos.messages import Parameter, Request
 _OPTIONS = ("top_k", "truncate", "prompt_name", "priority", "timeout")
 _PAIR = "text_pair"
 _ITEM_KEYS = ("image", "images", "text", "texts", "file", "data")
+_MEANT_AS_JSON = re.compile(
+    rb"""\s*'?{\s*["']?(%b)["']?\s*:""" % "|".join((*_ITEM_KEYS, _PAIR, *_OPTIONS)).encode()
+)
+"""Also with the quotes that a shell has left or taken."""
 _MAX_PARTS = 4096
 _BOM = b"\xef\xbb\xbf"
 
@@ -36,7 +41,9 @@ class Upload:
         inputs = {name: np.array(each, object) for name, each in ((takes, items), (_PAIR, pairs)) if each}
         return Request(inputs, parameters=self.options)
 
-    def add(self, key: str, values: Iterable[bytes]) -> None:
+    def add(self, key: str, values: list[bytes]) -> None:
+        if key == _PAIR and not values:
+            raise InvalidInputError(f"{key!r}: expected at least one text")
         (self.pairs if key == _PAIR else self.items).extend(values)
 
     def set_option(self, name: str, value: object) -> None:
@@ -77,12 +84,13 @@ def _typed(text: str) -> object:
 def _json_fields(body: bytes, *, is_declared: bool) -> Mapping[str, object] | None:
     """None for a raw body, which may be a text that only looks like JSON."""
     body = body.removeprefix(_BOM)
-    if not body[:256].lstrip().startswith((b"{", b"[", b'"') if is_declared else b"{"):
+    is_meant = _MEANT_AS_JSON.match(body[:256])
+    if not (is_meant or body[:256].lstrip().startswith((b"{", b"[", b'"') if is_declared else b"{")):
         return None
     try:
         document = msgspec.json.decode(body)
     except (ValueError, RecursionError) as error:
-        if is_declared:
+        if is_declared or is_meant:
             raise InvalidInputError(f"the body is not valid JSON: {error}") from None
         return None
     fields = document if isinstance(document, dict) else {"data": document}
@@ -95,7 +103,7 @@ def _read_fields(upload: Upload, fields: Mapping[str, object]) -> None:
             texts: list[Any] = value if isinstance(value, list) else [value]
             if set(map(type, texts)) - {str}:
                 raise InvalidInputError(f"{key!r}: expected a string or a list of them, got {shown(value)}")
-            upload.add(key, map(str.encode, texts))
+            upload.add(key, list(map(str.encode, texts)))
         elif value is not None:
             upload.set_option(key, value)
 
