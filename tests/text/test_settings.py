@@ -126,3 +126,15 @@ def test_a_cross_encoder_scores_a_query_against_each_passage(ask):
     close_to(ask(PLAIN | raw, ["a"] * 3, folders.CROSS_ENCODER, pairs=pairs)["score"], logits)
     with pytest.raises(InvalidInputError, match="got 2 and 3"):
         ask(PLAIN, ["a", "b"], folders.CROSS_ENCODER, pairs=pairs)
+
+
+def test_a_score_gets_no_second_sigmoid(ask):
+    graph = folders.CROSS_ENCODER.replace(
+        "logits = ReduceSum(types, tokens)", "sum = ReduceSum(types, tokens)\nlogits = Sigmoid(sum)"
+    )
+    close_to(ask(PLAIN, "a", graph, pairs=["b"])["score"], [1 / (1 + np.exp(-2))])
+
+
+def test_a_regression_gives_its_own_value(ask):
+    config = {"config.json": {"max_position_embeddings": 64, "problem_type": "regression"}}
+    close_to(ask(PLAIN | config, "a", folders.CROSS_ENCODER, pairs=["b"])["score"], [2])

@@ -1,6 +1,6 @@
 """Finds a classifier's labels, and how its output becomes scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 from batchline.models.source import ModelSource
@@ -20,7 +20,7 @@ def labels_writer(source: ModelSource, files: SettingsFiles, output: TensorSpec)
             f"{origin} has {len(labels)} labels, but output {output.name!r} has {prod(sizes)} scores; "
             "give one label for each, in order"
         )
-    return LabelsWriter(output, labels, _activation(source, files, output.name))
+    return LabelsWriter(output, labels, find_activation(source, files, output.name))
 
 
 def find_labels(source: ModelSource, files: SettingsFiles, output: str) -> tuple[Sequence[str], str]:
@@ -36,7 +36,13 @@ def find_labels(source: ModelSource, files: SettingsFiles, output: str) -> tuple
         raise SetupError("id2label in config.json must have a label for each index from 0") from None
 
 
-def _activation(source: ModelSource, files: SettingsFiles, output: str) -> Activation | None:
+def find_activation(
+    source: ModelSource,
+    files: SettingsFiles,
+    output: str,
+    saved: Callable[[], Activation | None] = lambda: None,
+) -> Activation | None:
+    """`saved` reads the one that a library has named, which beats what the kind of problem implies."""
     if source.options.activation:
         return source.options.activation
     if source.path.suffix.lower() == ".onnx":
@@ -45,4 +51,4 @@ def _activation(source: ModelSource, files: SettingsFiles, output: str) -> Activ
         if gives_probabilities(source.path, output):
             return "none"
     by_problem: dict[str, Activation] = {"multi_label_classification": "sigmoid", "regression": "none"}
-    return by_problem.get(str(files.table("config.json").get("problem_type")))
+    return saved() or by_problem.get(str(files.table("config.json").get("problem_type")))

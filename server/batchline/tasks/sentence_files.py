@@ -8,6 +8,7 @@ from msgspec import Struct
 from batchline.tasks.settings_files import SettingsFiles
 from batchline.tasks.text_options import PoolingMode
 from batchline_protos.errors import SetupError
+from batchline_workers.tasks.labels import Activation
 
 Saved = TypeVar("Saved")
 
@@ -20,6 +21,7 @@ _MODE_FLAGS: dict[str, PoolingMode] = {
     "pooling_mode_lasttoken": "lasttoken",
 }
 """The older form of a pooling file, in the order in which results are joined."""
+_ACTIVATIONS: dict[str, Activation] = {"Sigmoid": "sigmoid", "Identity": "none"}
 _POSITIONS_FROM_TWO = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
 # A tokenizer with no limit is saved with 1e30.
 _NO_LIMIT = 1 << 20
@@ -91,17 +93,17 @@ class SentenceFiles:
         modes = saved.pooling_mode or [mode for flag, mode in _MODE_FLAGS.items() if table.get(flag)]
         return modes if isinstance(modes, list) else [modes], saved.include_prompt
 
-    def has_sigmoid(self) -> bool:
+    def activation(self) -> Activation | None:
         """Of a cross-encoder."""
         name = (
             self._library.activation_fn
             or (self._config.sentence_transformers or _Library()).activation_fn
             or self._config.sbert_ce_default_activation_function
-            or "Sigmoid"
+            or ""
         ).rpartition(".")[2]
-        if name not in ("Sigmoid", "Identity"):
+        if name and name not in _ACTIVATIONS:
             raise SetupError(f"its activation {name!r} is not reproduced; set `activation` in model.toml")
-        return name == "Sigmoid"
+        return _ACTIVATIONS.get(name)
 
     def _read(self, name: str, kind: type[Saved]) -> Saved:
         return _converted(self._files.table(name), kind, name)

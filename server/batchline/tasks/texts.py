@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from batchline.models.source import ModelSource
 from batchline.tasks.by_length import ByLength
-from batchline.tasks.labels import find_labels, labels_writer
+from batchline.tasks.labels import find_activation, find_labels, labels_writer
 from batchline.tasks.sentence_files import SentenceFiles
 from batchline.tasks.settings_files import SettingsFiles
 from batchline.tasks.task import Task
@@ -59,8 +59,8 @@ def find_text_task(source: ModelSource, facts: ModelFacts) -> Task | None:
     elif output.wire_shape[1:] not in ([], [1], [-1]) if gives == "score" else len(output.wire_shape) != 2:
         raise SetupError(f"output {output.name!r} is {output.shape_text}, which can't give a text's {gives}")
     elif gives == "score":
-        chosen = source.options.activation
-        writer = ScoreWorker(output, sigmoid=chosen != "none" if chosen else saved.has_sigmoid())
+        activation = find_activation(source, files, output.name, saved.activation)
+        writer = ScoreWorker(output, sigmoid=activation != "none")
     else:
         writer = labels_writer(source, files, output)
     cutting = ByLength(facts.verdict.independent, fixed_length)
