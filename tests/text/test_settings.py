@@ -138,3 +138,8 @@ def test_a_score_gets_no_second_sigmoid(ask):
 def test_a_regression_gives_its_own_value(ask):
     config = {"config.json": {"max_position_embeddings": 64, "problem_type": "regression"}}
     close_to(ask(PLAIN | config, "a", folders.CROSS_ENCODER, pairs=["b"])["score"], [2])
+
+
+def test_every_file_may_start_with_a_bom(ask):
+    files = {name: b"\xef\xbb\xbf" + folders.as_bytes(saved) for name, saved in (PLAIN | SENTENCE).items()}
+    close_to(ask(files)["embedding"], [embedding("a b c")])

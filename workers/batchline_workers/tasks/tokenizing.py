@@ -53,7 +53,7 @@ class TokenizerWorker(Worker):
         self._lowercase = lowercase
         set_max_threads(1)  # The cores are the model's.
         try:
-            saved = Tokenizer.from_file(str(path))
+            saved = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
             saved.padding = saved.truncation = None
             self._tokenizer = saved.compile()
         except Exception as error:  # The library has no error class of its own.
