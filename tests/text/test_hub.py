@@ -130,3 +130,9 @@ def test_commands_take_an_address(hub, tmp_path):
         for fields in ({"model": "me/name"}, {"model": "name"}, {}):
             reply = server.call("/v1/embeddings", json.dumps({"input": "a"} | fields).encode())
             assert_allclose(reply.json["data"][0]["embedding"], embedding("a"), atol=1e-5)
+
+
+def test_its_own_sentence_files_beat_the_base_models(hub):
+    hub.publish("me/name", CONVERTED | {"1_Pooling/config.json": {"pooling_mode": "max"}})
+    hub.publish("them/base", SENTENCE | folders.modules())
+    assert_allclose(embedded("hf://me/name"), vectors("a b").max(0), atol=1e-5)

@@ -45,7 +45,13 @@ def model_folder(address: Address) -> Path:
     for folder in (PurePosixPath(), model.parent):
         files |= _matching(snapshot, _SETTINGS, folder)
     if "tokenizer.json" in files and "modules.json" not in files and not _is_classifier(files):
-        files |= _inherited(snapshot)
+        inherited = _inherited(snapshot)
+        # Its own files win, but for this one, where sentence-transformers may keep the length limit.
+        files = (
+            inherited
+            | files
+            | {name: inherited[name] for name in inherited.keys() & {"tokenizer_config.json"}}
+        )
     settings = {"file": f"{_GRAPH_FOLDER}/{model.name}", "aliases": [address.repository]}
     toml = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
     return _linked(address.repository.partition("/")[2], files, toml)
