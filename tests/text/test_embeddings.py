@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import batchline
 from batchline_protos.errors import ExpiredError
+from tests import servers
 from tests.servers import Server
 from tests.text import folders
 from tests.text.folders import LIMIT, PLAIN, SENTENCE, embedding, sentences, write
@@ -163,3 +164,9 @@ def test_a_lone_text_pair_is_not_taken_for_the_text(server):
     reply = server.call("/v2/models/ranker/infer", json.dumps({"inputs": [pair]}).encode())
     assert reply.status == 400
     assert "'text'" in reply.json["error"]
+
+
+def test_run_scores_a_pair(tmp_path):
+    folder = write(tmp_path, PLAIN, folders.CROSS_ENCODER)
+    result = servers.batchline("run", folder, "a", "--text-pair", "b c", "--json", "--device", "cpu")
+    assert json.loads(result.stdout)["predictions"] == [{"score": pytest.approx(1 / (1 + np.exp(-3)))}]

@@ -24,6 +24,9 @@ def run(
     output: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs here.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="How many labels to give. Default: 5.")] = None,
     truncate: Annotated[bool, typer.Option("--truncate", help="Cut a text that is too long.")] = False,
+    text_pair: Annotated[
+        str | None, typer.Option(help="The second text, for a model that scores pairs.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run one inference, with no server."""
@@ -39,6 +42,8 @@ def run(
     with load(path, **options) as model:
         task = model.task if is_item(given, model.signature) else None
         inputs = read_item(given, task.takes) if task else read_inputs(given, model.signature)
+        if text_pair is not None:
+            inputs |= read_item(text_pair, "text_pair")
         reply = model.infer(inputs, (), **parameters)
     if output:
         write_outputs(output, reply.outputs)
