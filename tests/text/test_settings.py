@@ -143,3 +143,8 @@ def test_a_regression_gives_its_own_value(ask):
 def test_every_file_may_start_with_a_bom(ask):
     files = {name: b"\xef\xbb\xbf" + folders.as_bytes(saved) for name, saved in (PLAIN | SENTENCE).items()}
     close_to(ask(files)["embedding"], [embedding("a b c")])
+
+
+def test_an_empty_labels_file_is_named(ask):
+    with pytest.raises(InvalidInputError, match=r"labels\.txt is empty"):
+        ask(PLAIN | {"labels.txt": b""}, graph=folders.summing("logits"))

@@ -28,7 +28,9 @@ def find_labels(source: ModelSource, files: SettingsFiles, output: str) -> tuple
     if output in source.declared.labels:
         return source.declared.labels[output], "its label_filename"
     if file := files.find("labels.txt"):
-        return read_labels(file), "labels.txt"
+        if not (labels := read_labels(file)):
+            raise SetupError("labels.txt is empty; give one label on each line, or remove it")
+        return labels, "labels.txt"
     by_index = files.table("config.json").get("id2label") or {}
     try:
         return [str(by_index[str(index)]) for index in range(len(by_index))], "id2label in config.json"
