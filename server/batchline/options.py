@@ -103,6 +103,9 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
     ] = 8000
     grpc_port: Annotated[int, Meta(ge=0, le=65535, description="For gRPC. 0 is any free port.")] = 8001
     no_grpc: Annotated[bool, Meta(description="Don't listen for gRPC.")] = False
+    grpc_transport: Annotated[
+        Literal["ngh2", "grpcio"], Meta(description="What serves gRPC. grpcio is slower, with fewer limits.")
+    ] = "ngh2"
     metrics_port: (
         Annotated[int, Meta(ge=0, le=65535, description="Also serve /metrics and the probes here.")] | None
     ) = None

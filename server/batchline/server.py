@@ -16,8 +16,9 @@ from batchline.access.gate import Gate
 from batchline.access.origins import is_loopback
 from batchline.announcement import announce
 from batchline.dialects.amdinfer.service import AmdinferService
-from batchline.grpc.grpcio_server import GrpcioServer
 from batchline.grpc.methods import method_table
+from batchline.grpc.transports import grpc_server
+from batchline.listening import Listener
 from batchline.models.catalog import Catalog
 from batchline.models.control import Control
 from batchline.models.loader import Loader
@@ -116,13 +117,13 @@ async def serve_models(
 
 def _listeners(
     control: Control, gate: Gate, options: ServerOptions
-) -> tuple[RestServer, list[RestServer | GrpcioServer]]:
+) -> tuple[RestServer, list[Listener]]:
     registry = control.registry
     amdinfer = AmdinferService(control)
     rest = RestServer(build_app(control, amdinfer, options), gate, options, options.http_port, registry)
-    listeners: list[RestServer | GrpcioServer] = [rest]
+    listeners: list[Listener] = [rest]
     if not options.no_grpc:
-        listeners.append(GrpcioServer(method_table(control, amdinfer, options), gate, options))
+        listeners.append(grpc_server(method_table(control, amdinfer, options), gate, options))
     if options.metrics_port is not None:
         listeners.append(RestServer(build_metrics_app(registry), gate, options, options.metrics_port))
     return rest, listeners

@@ -30,7 +30,7 @@ _TYPED_FIELDS = {
 }
 
 
-def parse(message_type: Any, payload: bytes) -> Any:
+def parse(message_type: Any, payload: bytes | memoryview) -> Any:
     try:
         return message_type.FromString(payload)
     except DecodeError:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from batchline.dialects.amdinfer import strings
 from batchline.dialects.amdinfer.callers import is_grpc_caller
-from batchline.grpc.table import Abandon, Answer, Metadata, Respond, awaitable_answer
+from batchline.grpc.table import Abandon, Answer, Metadata, Payload, Respond, awaitable_answer
 from batchline.inference import Inference
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
@@ -86,48 +86,58 @@ class InferMethods:
         self._registry = registry
         self._options = options
 
-    def unary(self, payload: bytes, metadata: Metadata, respond: Respond) -> Abandon:
+    def unary(self, payload: Payload, metadata: Metadata, respond: Respond) -> Abandon:
         return self._start(_GrpcInference, payload, metadata, respond)
 
     async def stream(
-        self, payloads: AsyncIterator[bytes], metadata: Metadata, set_trailers: Callable[[Metadata], None]
+        self, payloads: AsyncIterator[Payload], metadata: Metadata, set_trailers: Callable[[Metadata], None]
     ) -> AsyncGenerator[bytes, None]:
         """Requests run side by side. Replies keep their order, for callers that send no ids.
 
-        When the server stops, the stream reads no more, sends what it owes, and ends as UNAVAILABLE.
+        When the server stops, or a message can't be taken, the stream reads no more, sends what it owes,
+        and ends with that error.
         """
         owed: deque[tuple[Answer, Abandon]] = deque()
-        reading: asyncio.Future[bytes | None] | None = None
-        more_to_read = True
-        stopping = asyncio.ensure_future(self._registry.stopping.wait())
+        room = asyncio.Semaphore(_MAX_OWED_REPLIES - 1)
+        changed = asyncio.Event()
+
+        async def read() -> Exception | None:
+            try:
+                async for payload in payloads:
+                    owed.append(self._start_streamed(payload, metadata))
+                    del payload  # An idle stream would keep it.
+                    changed.set()
+                    await room.acquire()
+            except Exception as error:
+                return error
+            return None
+
+        reading = asyncio.create_task(read())
+        reading.add_done_callback(lambda _: changed.set())
+        stopping = asyncio.create_task(self._registry.stopping.wait())
+        stopping.add_done_callback(lambda _: reading.cancel())
         try:
-            while owed or more_to_read:
-                if owed and owed[0][0].done():
-                    answer, trace_headers = owed.popleft()[0].result()
+            while owed or not reading.done():
+                if owed:
+                    answer, trace_headers = await owed[0][0]
+                    owed.popleft()
+                    room.release()
                     set_trailers(trace_headers)
                     yield cast(bytes, answer)
-                elif reading and reading.done():
-                    payload, reading = reading.result(), None
-                    more_to_read = payload is not None
-                    if payload is not None:
-                        owed.append(self._start_streamed(payload, metadata))
-                elif stopping.done():
-                    if not owed:
-                        raise UnavailableError("the server is stopping")
-                    await asyncio.wait([owed[0][0]])
                 else:
-                    if more_to_read and not reading and len(owed) < _MAX_OWED_REPLIES:
-                        reading = asyncio.ensure_future(anext(payloads, None))
-                    awaited = [stopping, reading, owed[0][0] if owed else None]
-                    await asyncio.wait(filter(None, awaited), return_when=asyncio.FIRST_COMPLETED)
+                    changed.clear()
+                    await changed.wait()
+            if reading.cancelled():
+                raise UnavailableError("the server is stopping")
+            if error := reading.result():
+                raise error
         finally:
             stopping.cancel()
-            if reading:
-                reading.cancel()
+            reading.cancel()
             for _, abandon in owed:
                 abandon()
 
-    def _start_streamed(self, payload: bytes, metadata: Metadata) -> tuple[Answer, Abandon]:
+    def _start_streamed(self, payload: Payload, metadata: Metadata) -> tuple[Answer, Abandon]:
         answer, respond = awaitable_answer()
         try:
             return answer, self._start(_StreamedInference, payload, metadata, respond)
@@ -136,7 +146,7 @@ class InferMethods:
             return answer, lambda: None
 
     def _start(
-        self, kind: type[_GrpcInference], payload: bytes, metadata: Metadata, respond: Respond
+        self, kind: type[_GrpcInference], payload: Payload, metadata: Metadata, respond: Respond
     ) -> Abandon:
         message = grpc.parse(grpc.InferRequest, payload)
         inference = kind(self._options, message, metadata, respond)

@@ -3,23 +3,24 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from grpc_health.v1 import health_pb2
-from grpc_reflection.v1alpha import reflection, reflection_pb2
+from grpc_reflection.v1alpha import reflection_pb2
 
 from batchline.dialects.amdinfer.grpc import amdinfer_methods
 from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.dialects.unsupported import unsupported_methods
 from batchline.grpc.handler import InferMethods
 from batchline.grpc.repository import repository_methods
-from batchline.grpc.table import MethodTable, Stream, Unary, eventual, immediate
+from batchline.grpc.table import MethodTable, Payload, Stream, Unary, eventual, immediate
 from batchline.models import descriptions
 from batchline.models.control import Control
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline_protos.codecs.grpc import parameter_fields, parse
-from batchline_protos.errors import NotFoundError, shown
+from batchline_protos.errors import InvalidInputError, NotFoundError, shown
 from batchline_protos.schemas import POOL, message_class
 
 _INFERENCE = "inference.GRPCInferenceService"
@@ -86,8 +87,11 @@ def _health_methods(registry: Registry) -> MethodTable:
             raise NotFoundError(f"unknown service {shown(request.service)}")
         return {"status": status(request.service)}
 
-    async def watch(payloads: AsyncIterator[bytes], *_: object) -> AsyncGenerator[bytes, None]:
+    async def watch(payloads: AsyncIterator[Payload], *_: object) -> AsyncGenerator[bytes, None]:
         service = parse(health_pb2.HealthCheckRequest, await anext(payloads, b"")).service
+        # What is left unread would count as an upload for as long as the watch lasts.
+        if await anext(payloads, None) is not None:
+            raise InvalidInputError("expected one message, got more")
         reported = None
         while True:
             stopping = registry.stopping.is_set()
@@ -105,9 +109,7 @@ def _health_methods(registry: Registry) -> MethodTable:
 
 
 def _reflection_methods(registry: Registry) -> MethodTable:
-    servicer = reflection.aio.ReflectionServicer([_INFERENCE, _HEALTH, _REFLECTION], POOL)
-
-    async def until_stopping(payloads: AsyncIterator[bytes]) -> AsyncIterator[Any]:
+    async def until_stopping(payloads: AsyncIterator[Payload]) -> AsyncIterator[Any]:
         """Tools keep this stream open, and must not keep the server from stopping."""
         while True:
             waits: list[asyncio.Future[Any]] = [
@@ -127,7 +129,10 @@ def _reflection_methods(registry: Registry) -> MethodTable:
                 request.file_containing_symbol = service
             yield request
 
-    async def reflect(payloads: AsyncIterator[bytes], *_: object) -> AsyncGenerator[bytes, None]:
+    async def reflect(payloads: AsyncIterator[Payload], *_: object) -> AsyncGenerator[bytes, None]:
+        # This brings in all of grpcio, which most servers never need.
+        reflection = await asyncio.to_thread(import_module, "grpc_reflection.v1alpha.reflection")
+        servicer = reflection.aio.ReflectionServicer([_INFERENCE, _HEALTH, _REFLECTION], POOL)
         async for response in servicer.ServerReflectionInfo(until_stopping(payloads), None):
             yield response.SerializeToString()
 

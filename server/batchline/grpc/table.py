@@ -9,27 +9,41 @@ from batchline.inference import for_caller
 from batchline_protos.codecs.grpc import parse
 from batchline_protos.errors import BatchlineError
 
+Payload: TypeAlias = bytes | memoryview
 Metadata: TypeAlias = Mapping[str, str]
 Respond: TypeAlias = Callable[[bytes | BatchlineError, Metadata], None]
 Answer: TypeAlias = asyncio.Future[tuple[bytes | BatchlineError, Metadata]]
-Abandon: TypeAlias = Callable[[], None]
+Abandon: TypeAlias = Callable[[], object]
 
 
 @dataclass(frozen=True)
 class Unary:
-    start: Callable[[bytes, Metadata, Respond], Abandon | None]
+    start: Callable[[Payload, Metadata, Respond], Abandon | None]
     """Responds exactly once, or raises a BatchlineError. Returns what to call if the caller goes first."""
 
 
 @dataclass(frozen=True)
 class Stream:
-    run: Callable[[AsyncIterator[bytes], Metadata, Callable[[Metadata], None]], AsyncGenerator[bytes, None]]
-    """Its last argument sets the trailing metadata. It is closed if the caller goes first."""
+    run: Callable[[AsyncIterator[Payload], Metadata, Callable[[Metadata], None]], AsyncGenerator[bytes, None]]
+    """Its last argument sets the trailing metadata. It is closed if the caller goes first.
+    Reading raises a BatchlineError at a message that can't be taken."""
 
 
 MethodTable: TypeAlias = dict[str, Unary | Stream]
 """By path, as in "/package.Service/Method"."""
 
+STATUS_CODES = {
+    "CANCELLED": 1,
+    "INVALID_ARGUMENT": 3,
+    "DEADLINE_EXCEEDED": 4,
+    "NOT_FOUND": 5,
+    "PERMISSION_DENIED": 7,
+    "RESOURCE_EXHAUSTED": 8,
+    "UNIMPLEMENTED": 12,
+    "INTERNAL": 13,
+    "UNAVAILABLE": 14,
+    "UNAUTHENTICATED": 16,
+}
 _STATUS_NAMES = {
     "invalid": "INVALID_ARGUMENT",
     "unauthorized": "UNAUTHENTICATED",
@@ -54,7 +68,7 @@ def status_of(error: BatchlineError) -> tuple[str, str]:
 def immediate(request_type: Any, response_type: Any, answer: Callable[[Any], dict[str, Any]]) -> Unary:
     """A method that answers a message with the fields of another, without waiting."""
 
-    def start(payload: bytes, metadata: Metadata, respond: Respond) -> None:
+    def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
         respond(response_type(**answer(parse(request_type, payload))).SerializeToString(), {})
 
     return Unary(start)
@@ -72,7 +86,7 @@ def eventual(
         except Exception as error:
             respond(for_caller(error), {})
 
-    def start(payload: bytes, metadata: Metadata, respond: Respond) -> None:
+    def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
         task = asyncio.create_task(run(parse(request_type, payload), respond))
         tasks.add(task)
         task.add_done_callback(tasks.discard)

@@ -1,7 +1,6 @@
 """Runs uvicorn under the server's own control of signals and sockets."""
 
 import asyncio
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,12 +11,12 @@ from fastapi import FastAPI
 
 from batchline.access.gate import Gate
 from batchline.access.tls import server_context
+from batchline.listening import listening_socket
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
 from batchline.rest.guard import guarded
-from batchline_protos.errors import SetupError
 
 
 class _Uvicorn(uvicorn.Server):
@@ -50,20 +49,7 @@ class RestServer:
         config.load()
         config.ssl = server_context(options, "http/1.1", checks_callers=registry is not None)
         self._uvicorn = _Uvicorn(config)
-        try:
-            family, _, _, _, address = socket.getaddrinfo(options.host, port, type=socket.SOCK_STREAM)[0]
-            self._socket = socket.create_server(
-                address,
-                family=family,
-                backlog=config.backlog,
-                dualstack_ipv6=options.host == "::" and socket.has_dualstack_ipv6(),
-            )
-        except (OSError, UnicodeError) as error:
-            reason = str(error).partition(" (while")[0]
-            raise SetupError(
-                f"can't listen for {purpose} on {options.address(port)}: {reason}; "
-                f"choose another --host or --{purpose.lower()}-port"
-            ) from None
+        self._socket = listening_socket(options, port, purpose)
         self.url = f"{'https' if config.ssl else 'http'}://{options.address(self._socket.getsockname()[1])}"
         self.description = f"{self.url} for {purpose}"
 

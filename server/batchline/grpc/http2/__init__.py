@@ -1,0 +1,1 @@
+"""Serves the method table on ngh2, which speaks HTTP/2. The gRPC layer above it is here."""

@@ -1,0 +1,219 @@
+"""One socket: its reads and writes, its stalls, and its ending."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import cast
+
+from batchline.access.limits import MIN_BYTES_PER_SECOND, Limits
+from batchline.grpc.http2.headers import Headers
+from batchline.grpc.http2.routing import Router, refused
+from batchline.grpc.http2.session import Receiver, Session
+from batchline.options import ServerOptions
+from batchline_protos.errors import UnavailableError
+
+_CHUNK_BYTES = 1 << 20
+_LINGER_SECONDS = 2
+# How long a stopping server waits for a peer to acknowledge the goodbye.
+_QUIET_SECONDS = 0.5
+# Connections that were made together should not all come back together.
+_AGE_JITTER = 0.1
+_WRONG_PORT = b'{"error":"this port serves gRPC, over HTTP/2; REST is on --http-port"}'
+_NOT_HTTP2 = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
+    b"content-length: %d\r\n\r\n%b" % (len(_WRONG_PORT), _WRONG_PORT)
+)
+
+
+class Connections:
+    """What a listener's connections share."""
+
+    def __init__(self) -> None:
+        self.read_buffer = memoryview(bytearray(_CHUNK_BYTES))
+        """ngh2 copies what it needs before the next read."""
+        self.is_draining = False
+        self._open: set[Connection] = set()
+        self._one_closed = asyncio.Event()
+        self._flushes: list[Callable[[], None]] = []
+        self._loop = asyncio.get_running_loop()
+
+    def add(self, connection: "Connection") -> None:
+        self._open.add(connection)
+
+    def remove(self, connection: "Connection") -> None:
+        self._open.discard(connection)
+        self._one_closed.set()
+
+    def flush_soon(self, flush: Callable[[], None]) -> None:
+        """All that a turn of the loop produces for a connection leaves in one write."""
+        if not self._flushes:
+            self._loop.call_soon(self._flush)
+        self._flushes.append(flush)
+
+    def _flush(self) -> None:
+        flushes, self._flushes = self._flushes, []
+        for flush in flushes:
+            flush()
+
+    async def drain(self) -> None:
+        self.is_draining = True
+        for connection in self._open:
+            connection.retire(_QUIET_SECONDS)
+        while self._open:
+            self._one_closed.clear()
+            await self._one_closed.wait()
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, group: Connections, router: Router, limits: Limits, options: ServerOptions) -> None:
+        self._group = group
+        self._router = router
+        self._limits = limits
+        self._options = options
+        self._loop = asyncio.get_running_loop()
+        self._session = Session(self._open_call, self._wake)
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._period = min(limits.stall_seconds, options.keep_alive_seconds)
+        self._refusal: UnavailableError | None = None
+        self._is_flush_due = self._is_paused = self._is_retiring = self._is_ending = False
+        self._written_bytes = 0
+        self._sent_at_last_look = (0, False)
+        """The bytes that had left, and whether more were waiting."""
+        self._heard_at = self._busy_at = self._loop.time()
+        self._asked_at: float | None = self._heard_at
+        """Since when the peer has owed its greeting or an answer to a ping."""
+        self._is_mid_frame = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._group.add(self)
+        self._after("look", self._period, self._look)
+        try:
+            self._limits.connect()
+        except UnavailableError as error:
+            self._refusal = error
+            self._after("refusal", _LINGER_SECONDS, self._transport.abort)
+        if self._group.is_draining:
+            self.retire(_QUIET_SECONDS)
+        elif max_age := self._options.grpc_max_age_seconds:
+            age = max_age * random.uniform(1 - _AGE_JITTER, 1 + _AGE_JITTER)
+            self._after("age", age, lambda: self.retire(self._limits.stall_seconds))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_ending = True
+        self._session.close()
+        while self._timers:
+            self._timers.popitem()[1].cancel()
+        self._limits.disconnect()
+        self._group.remove(self)
+
+    def _open_call(self, stream_id: int, headers: Headers) -> Receiver:
+        if self._refusal:
+            self.retire(_QUIET_SECONDS)
+            return refused(self._session, stream_id, self._refusal)
+        return self._router.open_call(self._session, stream_id, headers)
+
+    def _after(self, name: str, seconds: float, action: Callable[[], None]) -> None:
+        if name in self._timers:
+            self._timers[name].cancel()
+        self._timers[name] = self._loop.call_later(seconds, action)
+
+    # Reading and writing
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._group.read_buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._is_ending:
+            return
+        self._is_mid_frame = not self._session.receive(self._group.read_buffer[:nbytes])
+        if not self._is_mid_frame:
+            self._heard_at, self._asked_at = self._loop.time(), None
+        elif self._session.is_over and not self._written_bytes and self._asked_at is not None:
+            self._transport.write(_NOT_HTTP2)
+        if self._session.is_over:
+            self._busy_at = self._loop.time()
+            self._end()
+
+    def pause_writing(self) -> None:
+        """Replies now wait in the session, where streams see them. Reading on would only add to them."""
+        self._is_paused = True
+        self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._is_paused = False
+        self._transport.resume_reading()
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._group.flush_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._is_flush_due = False
+        session = self._session
+        if session.calls:
+            self._busy_at = self._loop.time()
+        while not (self._is_paused or self._is_ending or self._transport.is_closing()):
+            data = session.output(_CHUNK_BYTES)
+            self._written_bytes += len(data)
+            self._transport.write(data)
+            if session.is_over:
+                self._end()
+            if len(data) < _CHUNK_BYTES:
+                return
+
+    # Ending
+
+    def retire(self, patience_seconds: float) -> None:
+        """Asks the peer to call elsewhere, and closes once its calls have ended."""
+        if not self._is_retiring:
+            self._is_retiring = True
+            self._session.say_goodbye()
+        self._after("goodbye", patience_seconds, self._session.refuse_new_calls)
+
+    def _end(self) -> None:
+        self._is_ending = True
+        if self._transport.can_write_eof() and not self._transport.is_closing():
+            self._transport.write_eof()
+        self._close_when_read()
+
+    def _close_when_read(self) -> None:
+        """Anything that the peer sends to a closed socket resets it, which destroys replies on their way.
+        A peer that is awake closes first, and one that has long been idle is not waited for."""
+        if self._transport.get_write_buffer_size():
+            self._busy_at = self._loop.time()
+        if (remaining := self._busy_at + _LINGER_SECONDS - self._loop.time()) > 0:
+            self._after("linger", remaining, self._close_when_read)
+        else:
+            self._transport.close()
+
+    # Peers that stall or vanish
+
+    def _look(self) -> None:
+        """One timer for the connection's whole life replaces a timer for each call."""
+        self._after("look", self._period, self._look)
+        least_bytes = MIN_BYTES_PER_SECOND * self._period
+        unsent = self._transport.get_write_buffer_size()
+        sent, is_waiting = self._written_bytes - unsent, bool(unsent) or self._is_paused
+        (sent_before, was_waiting), self._sent_at_last_look = self._sent_at_last_look, (sent, is_waiting)
+        is_moving = sent - sent_before >= least_bytes
+        if is_waiting and was_waiting and not is_moving:
+            self._transport.abort()
+        elif not (self._is_paused or self._is_ending):
+            self._session.check_readers(least_bytes, is_moving=is_moving)
+            for call in self._session.calls.values():
+                call.check_sender(least_bytes)
+            self._check_alive()
+
+    def _check_alive(self) -> None:
+        """A peer can't answer a ping from within a frame, so this also finds one that never ends a frame."""
+        now = self._loop.time()
+        if self._asked_at is not None:
+            # Timers may be a little early.
+            if now - self._asked_at > self._limits.stall_seconds - self._period / 2:
+                self._transport.abort()
+        elif self._is_mid_frame or now - self._heard_at >= self._options.keep_alive_seconds:
+            self._asked_at = now
+            self._session.ping()
