@@ -115,9 +115,7 @@ async def serve_models(
         os._exit(0)
 
 
-def _listeners(
-    control: Control, gate: Gate, options: ServerOptions
-) -> tuple[RestServer, list[Listener]]:
+def _listeners(control: Control, gate: Gate, options: ServerOptions) -> tuple[RestServer, list[Listener]]:
     registry = control.registry
     amdinfer = AmdinferService(control)
     rest = RestServer(build_app(control, amdinfer, options), gate, options, options.http_port, registry)

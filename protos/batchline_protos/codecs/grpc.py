@@ -1,21 +1,32 @@
 """The messages of gRPC inference, with raw or typed contents."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from batchline_protos.codecs.elements import narrowed, shaped
-from batchline_protos.codecs.raw import decode_raw, encode_raw
+from batchline_protos.codecs.protobuf import field_prefix, field_spans, tag
+from batchline_protos.codecs.raw import decode_raw, raw_view
 from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
-from batchline_protos.datatypes import DATATYPES, DTYPES, Array, Tensors, dtype_of
+from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError
-from batchline_protos.messages import Parameter, Parameters, Reply, Request
+from batchline_protos.messages import NOTHING, Parameter, Parameters, Reply, Request
 from batchline_protos.schemas import message_class
 
 InferRequest = message_class("inference.ModelInferRequest")
 InferResponse = message_class("inference.ModelInferResponse")
+_StreamResponse = message_class("inference.ModelStreamInferResponse")
+
+_REQUEST_ID = tag(InferRequest.DESCRIPTOR.fields_by_name["id"].number)
+_RAW_INPUT = tag(InferRequest.DESCRIPTOR.fields_by_name["raw_input_contents"].number)
+_RESPONSE_ID = tag(InferResponse.DESCRIPTOR.fields_by_name["id"].number)
+_RAW_OUTPUT = tag(InferResponse.DESCRIPTOR.fields_by_name["raw_output_contents"].number)
+_STREAMED_RESPONSE = tag(_StreamResponse.DESCRIPTOR.fields_by_name["infer_response"].number)
+_FINAL = InferResponse(parameters={"triton_final_response": {"bool_param": True}}).SerializeToString()
+_MAX_CACHED_BYTES = 4 << 10
 
 # Each datatype's field, and the datatype of that field. BF16 has none.
 _TYPED_FIELDS = {
@@ -37,52 +48,155 @@ def parse(message_type: Any, payload: bytes | memoryview) -> Any:
         raise InvalidInputError(f"the message is not a valid {message_type.DESCRIPTOR.name}") from None
 
 
-def decode_request(message: Any) -> Request:
-    buffers = message.raw_input_contents
-    if buffers and len(buffers) != len(message.inputs):
-        raise InvalidInputError(
-            f"expected raw_input_contents for each of {len(message.inputs)} inputs, got {len(buffers)}"
-        )
-    tensors: Tensors = {}
-    input_parameters = {}
-    for index, item in enumerate(message.inputs):
-        name = item.name
-        try:
-            if name in tensors:
-                raise InvalidInputError(REPEATED)
-            if item.parameters and (parameters := _decode_parameters(item.parameters)):
-                input_parameters[name] = parameters
-            if not buffers:
-                tensors[name] = _decode_typed(item)
-            elif item.HasField("contents") and item.contents.ListFields():
-                raise InvalidInputError("expected contents or raw_input_contents, got both")
-            else:
-                tensors[name] = decode_raw(buffers[index], dtype_of(item.datatype), tuple(item.shape))
-        except InvalidInputError as error:
-            raise about("input", name, error) from None
-    outputs = tuple([output.name for output in message.outputs])
-    request = Request(tensors, outputs, message.id, _decode_parameters(message.parameters), input_parameters)
-    if outputs:
+class _Layout(NamedTuple):
+    inputs: list[tuple[str, DType, Shape]]
+    template: Request
+    """Has all but the tensors and the id."""
+
+
+class Envelope:
+    """A request apart from its id and its raw tensors, which is the part that repeats."""
+
+    def __init__(self, message: Any) -> None:
+        self.message = message
+        self.model_name: str = message.model_name
+        self.model_version: str = message.model_version
+        self.is_typed = bool(message.inputs) and not message.raw_input_contents
+
+    @cached_property
+    def layout(self) -> _Layout:
+        message = self.message
+        if (buffers := len(message.raw_input_contents)) and buffers != len(message.inputs):
+            raise InvalidInputError(
+                f"expected raw_input_contents for each of {len(message.inputs)} inputs, got {buffers}"
+            )
+        inputs: dict[str, tuple[str, DType, Shape]] = {}
+        input_parameters = {}
+        for item in message.inputs:
+            name = item.name
+            try:
+                if name in inputs:
+                    raise InvalidInputError(REPEATED)
+                if item.parameters and (parameters := _decode_parameters(item.parameters)):
+                    input_parameters[name] = parameters
+                if buffers and item.HasField("contents") and item.contents.ListFields():
+                    raise InvalidInputError("expected contents or raw_input_contents, got both")
+                inputs[name] = name, dtype_of(item.datatype), tuple(item.shape)
+            except InvalidInputError as error:
+                raise about("input", name, error) from None
+        outputs = tuple([output.name for output in message.outputs])
+        template = Request({}, outputs, "", _decode_parameters(message.parameters), input_parameters)
         for output in message.outputs:
             if output.parameters:
-                read_output_parameters(request, output.name, _values(output.parameters))
+                read_output_parameters(template, output.name, _values(output.parameters))
+        return _Layout(list(inputs.values()), template)
+
+
+def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[bytes | memoryview]]:
+    """The envelope, the id, and the raw tensors, which as a rule are views of the payload."""
+    view = memoryview(payload)
+    request_id, buffers, rest, rest_bytes = view[:0], [], [], 0
+    for field_tag, start, value, end in field_spans(payload) or ():
+        if field_tag == _RAW_INPUT:
+            buffers.append(view[value:end])
+        elif field_tag == _REQUEST_ID:
+            request_id = view[value:end]
+        else:
+            rest.append(payload[start:end])
+            rest_bytes += end - start
+    if buffers and rest_bytes <= _MAX_CACHED_BYTES:
+        try:
+            return _raw_envelope(b"".join(rest), len(buffers)), str(request_id, "utf-8"), buffers
+        except UnicodeError:
+            pass
+    message = parse(InferRequest, payload)
+    return Envelope(message), message.id, message.raw_input_contents
+
+
+@lru_cache(512)
+def _raw_envelope(fields: bytes, buffers: int) -> Envelope:
+    return Envelope(parse(InferRequest, fields + field_prefix(_RAW_INPUT, 0) * buffers))
+
+
+def decode_request(envelope: Envelope, request_id: str, buffers: Sequence[bytes | memoryview]) -> Request:
+    inputs, template = envelope.layout
+    tensors: Tensors = {}
+    for index, (name, dtype, shape) in enumerate(inputs):
+        try:
+            if envelope.is_typed:
+                tensors[name] = _decode_typed(envelope.message.inputs[index], dtype, shape)
+            else:
+                tensors[name] = decode_raw(buffers[index], dtype, shape)
+        except InvalidInputError as error:
+            raise about("input", name, error) from None
+    # A worker may change what it is given, and the template serves other callers too.
+    request = Request(tensors, template.outputs, request_id, dict(template.parameters), NOTHING)
+    if template.input_parameters:
+        request.input_parameters = {name: dict(own) for name, own in template.input_parameters.items()}
+    request.classes = template.classes
     return request
 
 
-def encode_reply(response: Any, reply: Reply, *, raw: bool, typed: bool) -> None:
-    """Fills `response`. A reply with a BF16 tensor is raw, whatever was asked."""
-    if typed and any(DATATYPES[tensor.dtype] not in _TYPED_FIELDS for tensor in reply.outputs.values()):
-        raw, typed = True, False
-    for name, value in reply.parameters.items():
-        setattr(response.parameters[name], _parameter_field(value), value)
-    response.parameters["device"].string_param = reply.device
-    for name, tensor in reply.outputs.items():
+def encode_reply(
+    model: tuple[str, str],
+    request_id: str,
+    reply: Reply,
+    form: str,
+    adapt_typed: Callable[[Any], None] | None = None,
+) -> list[bytes | memoryview]:
+    """The pieces of a response from a model's name and version. `form` is "raw", "typed" or "both", but a
+    reply with a BF16 tensor is raw whatever was asked."""
+    outputs = reply.outputs
+    if form != "raw" and any(DATATYPES[tensor.dtype] not in _TYPED_FIELDS for tensor in outputs.values()):
+        form = "raw"
+    pieces: list[bytes | memoryview] = []
+    if reply.parameters:
+        pieces.append(InferResponse(parameters=parameter_fields(reply.parameters)).SerializeToString())
+    if form == "raw":
+        described = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in outputs.items()])
+        pieces.append(_response_head(model, reply.device, described))
+    else:
+        pieces += _response_head(model, reply.device, ()), _typed_outputs(outputs, adapt_typed)
+    if request_id:
+        encoded_id = request_id.encode()
+        pieces += field_prefix(_RESPONSE_ID, len(encoded_id)), encoded_id
+    if form != "typed":
+        for tensor in outputs.values():
+            contents = raw_view(tensor)
+            pieces += field_prefix(_RAW_OUTPUT, len(contents)), contents
+    return pieces
+
+
+def streamed_reply(pieces: Sequence[bytes | memoryview]) -> bytes:
+    length = sum(map(len, pieces)) + len(_FINAL)
+    return b"".join([field_prefix(_STREAMED_RESPONSE, length), *pieces, _FINAL])
+
+
+def streamed_error(request_id: str, message: str) -> bytes:
+    error: bytes = _StreamResponse(error_message=message).SerializeToString()
+    return error + streamed_reply([InferResponse(id=request_id).SerializeToString()])
+
+
+@lru_cache(512)
+def _response_head(
+    model: tuple[str, str], device: str, outputs: tuple[tuple[str, DType, Shape], ...]
+) -> bytes:
+    response = InferResponse(model_name=model[0], model_version=model[1])
+    response.parameters["device"].string_param = device
+    for name, dtype, shape in outputs:
+        response.outputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
+    return bytes(response.SerializeToString())
+
+
+def _typed_outputs(outputs: Tensors, adapt: Callable[[Any], None] | None) -> bytes:
+    response = InferResponse()
+    for name, tensor in outputs.items():
         datatype = DATATYPES[tensor.dtype]
         output = response.outputs.add(name=name, datatype=datatype, shape=tensor.shape)
-        if raw:
-            response.raw_output_contents.append(encode_raw(tensor))
-        if typed:
-            getattr(output.contents, _TYPED_FIELDS[datatype][0]).extend(tensor.ravel().tolist())
+        getattr(output.contents, _TYPED_FIELDS[datatype][0]).extend(tensor.ravel().tolist())
+    if adapt:
+        adapt(response)
+    return bytes(response.SerializeToString())
 
 
 def parameter_fields(parameters: Parameters) -> dict[str, dict[str, Parameter]]:
@@ -90,8 +204,7 @@ def parameter_fields(parameters: Parameters) -> dict[str, dict[str, Parameter]]:
     return {name: {_parameter_field(value): value} for name, value in parameters.items()}
 
 
-def _decode_typed(item: Any) -> Array:
-    dtype = dtype_of(item.datatype)
+def _decode_typed(item: Any, dtype: DType, shape: Shape) -> Array:
     if item.datatype not in _TYPED_FIELDS:
         raise InvalidInputError(f"expected {item.datatype} in raw_input_contents, got typed contents")
     field, wide = _TYPED_FIELDS[item.datatype]
@@ -100,7 +213,7 @@ def _decode_typed(item: Any) -> Array:
             raise InvalidInputError(f"expected {item.datatype} values in {field}, got them in {filled.name}")
     values = getattr(item.contents, field)
     flat = np.array(list(values) if dtype.hasobject else values, DTYPES[wide])
-    return shaped(narrowed(flat, dtype), tuple(item.shape))
+    return shaped(narrowed(flat, dtype), shape)
 
 
 def _decode_parameters(parameters: Mapping[str, Any]) -> Parameters:

@@ -9,6 +9,7 @@ from batchline_protos.datatypes import DATATYPES, Array, DType, Shape
 from batchline_protos.errors import InvalidInputError
 
 _LENGTH = struct.Struct("<I")
+_LEAST_VIEWED_BYTES = 16 << 10
 
 
 def decode_raw(buffer: bytes | memoryview, dtype: DType, shape: Shape) -> Array:
@@ -31,6 +32,13 @@ def encode_raw(tensor: Array) -> bytes:
     if tensor.dtype.hasobject:
         return b"".join([_LENGTH.pack(len(item)) + item for item in tensor.ravel().tolist()])
     return tensor.tobytes()
+
+
+def raw_view(tensor: Array) -> bytes | memoryview:
+    """As `encode_raw`, but with no copy of a tensor that is large enough for that to be quicker."""
+    if tensor.nbytes < _LEAST_VIEWED_BYTES or tensor.dtype.hasobject:
+        return encode_raw(tensor)
+    return tensor.ravel().view(np.uint8).data
 
 
 def _split_strings(buffer: bytes, count: int) -> list[bytes]:

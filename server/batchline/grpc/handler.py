@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from typing import Any, cast
+from typing import cast
 
 from batchline.dialects.amdinfer import strings
 from batchline.dialects.amdinfer.callers import is_grpc_caller
@@ -14,37 +14,40 @@ from batchline.options import ServerOptions
 from batchline_protos.codecs import grpc
 from batchline_protos.errors import BatchlineError, UnavailableError
 from batchline_protos.messages import Reply, Request
-from batchline_protos.schemas import message_class
 
-_StreamResponse = message_class("inference.ModelStreamInferResponse")
 # Reading stops while a stream has this many replies owed, so a fast sender is slowed and not refused.
 _MAX_OWED_REPLIES = 128
 
 
 class _GrpcInference(Inference[bytes]):
+    __slots__ = ("_buffers", "_envelope", "_form", "_metadata", "_respond")
+
     transport = "grpc"
 
-    def __init__(self, options: ServerOptions, message: Any, metadata: Metadata, respond: Respond) -> None:
-        self._message = message
+    def __init__(self, form: str, payload: Payload, metadata: Metadata, respond: Respond) -> None:
+        self._envelope, self.request_id, self._buffers = grpc.parse_request(payload)
         self._metadata = metadata
         self._respond = respond
-        self.request_id = message.id
-        self.from_amdinfer = is_grpc_caller(metadata, message)
-        # amdinfer's client crashes on a raw reply.
-        self._form = "typed" if self.from_amdinfer else options.grpc_outputs
-        if self._form == "mirror":
-            self._form = "raw" if message.raw_input_contents or not message.inputs else "typed"
+        self.from_amdinfer = is_grpc_caller(metadata, self._envelope.message)
+        if self.from_amdinfer:
+            form = "typed"  # Its client crashes on a raw reply.
+        elif form == "mirror":
+            form = "typed" if self._envelope.is_typed else "raw"
+        self._form = form
+
+    def submit(self, registry: Registry) -> Abandon:
+        self.start(registry, self._envelope.model_name, self._envelope.model_version)
+        # A parsed message holds a second copy of the tensors.
+        del self._envelope, self._buffers
+        return self.abandon
 
     def decode(self) -> Request:
-        message, self._message = self._message, None
-        if self.from_amdinfer or self.model.declared.lenient:
-            strings.read_grpc_strings(message, from_amdinfer=self.from_amdinfer)
-        return grpc.decode_request(message)
+        if self._envelope.is_typed and (self.from_amdinfer or self.model.declared.lenient):
+            strings.read_grpc_strings(self._envelope.message, from_amdinfer=self.from_amdinfer)
+        return grpc.decode_request(self._envelope, self.request_id, self._buffers)
 
     def encode(self, reply: Reply) -> bytes:
-        response = grpc.InferResponse()
-        self._fill(response, reply)
-        return bytes(response.SerializeToString())
+        return b"".join(self._pieces(reply))
 
     def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
         self._respond(answer, trace_headers)
@@ -52,42 +55,33 @@ class _GrpcInference(Inference[bytes]):
     def caller_headers(self) -> Mapping[str, str]:
         return self._metadata
 
-    def _fill(self, response: Any, reply: Reply) -> None:
-        response.model_name, response.model_version = self.model.name, self.model.version
-        response.id = self.request_id
-        grpc.encode_reply(response, reply, raw=self._form != "typed", typed=self._form != "raw")
-        if self.from_amdinfer:
-            strings.write_grpc_strings(response)
+    def _pieces(self, reply: Reply) -> list[Payload]:
+        model = self.model.name, self.model.version
+        adapt = strings.write_grpc_strings if self.from_amdinfer else None
+        return grpc.encode_reply(model, self.request_id, reply, self._form, adapt)
 
 
 class _StreamedInference(_GrpcInference):
     """A failure is a message like any other, and leaves the stream open."""
 
+    __slots__ = ()
+
     def encode(self, reply: Reply) -> bytes:
-        wrapper = _stream_response(self.request_id)
-        self._fill(wrapper.infer_response, reply)
-        return bytes(wrapper.SerializeToString())
+        return grpc.streamed_reply(self._pieces(reply))
 
     def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
         if isinstance(answer, BatchlineError):
-            answer = _stream_response(self.request_id, str(answer) or answer.outcome).SerializeToString()
+            answer = grpc.streamed_error(self.request_id, str(answer) or answer.outcome)
         self._respond(answer, trace_headers)
-
-
-def _stream_response(request_id: str, error_message: str = "") -> Any:
-    wrapper = _StreamResponse(error_message=error_message)
-    wrapper.infer_response.id = request_id
-    wrapper.infer_response.parameters["triton_final_response"].bool_param = True
-    return wrapper
 
 
 class InferMethods:
     def __init__(self, registry: Registry, options: ServerOptions) -> None:
         self._registry = registry
-        self._options = options
+        self._form = options.grpc_outputs
 
     def unary(self, payload: Payload, metadata: Metadata, respond: Respond) -> Abandon:
-        return self._start(_GrpcInference, payload, metadata, respond)
+        return _GrpcInference(self._form, payload, metadata, respond).submit(self._registry)
 
     async def stream(
         self, payloads: AsyncIterator[Payload], metadata: Metadata, set_trailers: Callable[[Metadata], None]
@@ -140,15 +134,7 @@ class InferMethods:
     def _start_streamed(self, payload: Payload, metadata: Metadata) -> tuple[Answer, Abandon]:
         answer, respond = awaitable_answer()
         try:
-            return answer, self._start(_StreamedInference, payload, metadata, respond)
+            return answer, _StreamedInference(self._form, payload, metadata, respond).submit(self._registry)
         except BatchlineError as error:
-            respond(_stream_response("", str(error)).SerializeToString(), {})
+            respond(grpc.streamed_error("", str(error)), {})
             return answer, lambda: None
-
-    def _start(
-        self, kind: type[_GrpcInference], payload: Payload, metadata: Metadata, respond: Respond
-    ) -> Abandon:
-        message = grpc.parse(grpc.InferRequest, payload)
-        inference = kind(self._options, message, metadata, respond)
-        inference.start(self._registry, message.model_name, message.model_version)
-        return inference.abandon
