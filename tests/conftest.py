@@ -13,3 +13,17 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def grpc_transport(request):
+    """What `server` and `serve` use. `on_both_grpc_transports` varies it."""
+    return getattr(request, "param", "ngh2")
+
+
+def pytest_collection_modifyitems(items):
+    def repeats_rest(item):
+        cases = item.callspec.params if hasattr(item, "callspec") else {}
+        return cases.get("grpc_transport") == "grpcio" and cases.get("transport") == "http"
+
+    items[:] = [item for item in items if not repeats_rest(item)]

@@ -9,11 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tritonclient.grpc
 import tritonclient.http
 from prometheus_client.parser import text_string_to_metric_families
@@ -22,6 +24,7 @@ from tritonclient.utils import np_to_triton_dtype
 ROOT = Path(__file__).parents[1]
 BATCHLINE = [sys.executable, "-m", "batchline"]
 CLIENTS = {"http": tritonclient.http, "grpc": tritonclient.grpc}
+on_both_grpc_transports = pytest.mark.parametrize("grpc_transport", ["ngh2", "grpcio"], indirect=True)
 
 
 def wait_until(condition, seconds=30):
@@ -160,6 +163,24 @@ class Server:
         self.process.kill()
         self.process.wait()
         self._log.close()
+
+
+@contextmanager
+def shared_servers(*arguments):
+    """Gives a server for a gRPC transport, started when first wanted. None may log a traceback."""
+
+    def checked(server):
+        assert server.process.poll() is None
+        assert "Traceback" not in server.log, server.log
+
+    @cache
+    def server_on(transport):
+        server = stack.enter_context(closing(Server(*arguments, "--grpc-transport", transport)))
+        stack.callback(checked, server)
+        return server
+
+    with ExitStack() as stack:
+        yield server_on
 
 
 def triton_inputs(transport, arrays, **encoding):

@@ -1,9 +1,7 @@
-from contextlib import closing
-
 import pytest
 
 from tests.dialects.models import repository
-from tests.servers import Server
+from tests.servers import shared_servers
 
 
 @pytest.fixture(scope="session")
@@ -12,8 +10,12 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(models):
+def servers(models):
     """Callers may load and unload. No test's input may make it log a traceback."""
-    with closing(Server(models, "--model-control-mode", "explicit")) as server:
-        yield server
-        assert "Traceback" not in server.log, server.log
+    with shared_servers(models, "--model-control-mode", "explicit") as server_on:
+        yield server_on
+
+
+@pytest.fixture(scope="session")
+def server(servers, grpc_transport):
+    return servers(grpc_transport)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from tests.servers import Server, tensor
+from tests.servers import Server, on_both_grpc_transports, tensor
 
 AMDINFER = {"User-Agent": "DrogonClient"}
 
@@ -86,6 +86,7 @@ def test_several_strings_are_refused_rather_than_misread(server):
     assert (reply.status, "reads one string" in reply.json["error"]) == (400, True)
 
 
+@on_both_grpc_transports
 def test_a_grpc_caller_is_known_by_its_agent_and_its_request(server):
     def call(agent, sent=b"hello", model="text", **fields):
         string = {"name": "x", "datatype": "BYTES", "shape": [5], "contents": {"bytes_contents": [sent]}}

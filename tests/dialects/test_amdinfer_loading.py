@@ -11,7 +11,7 @@ import pytest
 
 from batchline.dialects.amdinfer.service import MAX_ENDPOINTS
 from batchline_protos.schemas import message_class
-from tests.servers import Server, tensor
+from tests.servers import Server, on_both_grpc_transports, tensor
 
 SAMPLE = tensor(np.ones((2, 4, 3), int).tolist(), "input0", "INT8")
 
@@ -59,6 +59,7 @@ def test_endpoints_are_shared_counted_and_removed(server, xmodel):
     assert post(server, "workers/xmodel/unload").status == 404
 
 
+@on_both_grpc_transports
 def test_the_grpc_methods(server, xmodel):
     endpoint = rpc(server, "WorkerLoad", name="xmodel", parameters={"model": {"string_param": str(xmodel)}})
     assert endpoint.endpoint in rpc(server, "ModelList").models

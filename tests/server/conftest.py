@@ -8,11 +8,11 @@ from tritonclient.grpc import service_pb2_grpc
 
 from batchline_protos.datatypes import DTYPES
 from tests import graphs
-from tests.servers import Server, wait_until
+from tests.servers import Server, shared_servers, wait_until
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def servers(tmp_path_factory):
     """Every kind of model, with default options. No test's input may make it log a traceback."""
     folder = tmp_path_factory.mktemp("models")
     models = [graphs.ECHO, graphs.SUM0, graphs.PAIR, graphs.IMAGE, graphs.LOOKUP, graphs.BOXES]
@@ -20,10 +20,13 @@ def server(tmp_path_factory):
     for name in ("parrot", "blob"):
         paths.append(folder / f"{name}.{name}")
         paths[-1].touch()
-    with closing(Server(*paths)) as server:
-        yield server
-        assert server.process.poll() is None
-        assert "Traceback" not in server.log, server.log
+    with shared_servers(*paths) as server_on:
+        yield server_on
+
+
+@pytest.fixture(scope="session")
+def server(servers, grpc_transport):
+    return servers(grpc_transport)
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def stub(server):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve(tmp_path, grpc_transport):
     """Starts a server of the test's own. A model is ONNX text, or the name of a scripted worker."""
 
     def start(model, *flags, **options):
@@ -42,6 +45,7 @@ def serve(tmp_path):
             path.touch()
         else:
             path = graphs.save(tmp_path, model)
+        options.setdefault("BATCHLINE_GRPC_TRANSPORT", grpc_transport)
         return stack.enter_context(closing(Server(path, *flags, **options)))
 
     with ExitStack() as stack:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
-from tests.servers import tensor
+from tests.servers import on_both_grpc_transports, tensor
 
 A, B = tensor([[1, 2]], "a"), tensor([[3, 4]], "b")
 
@@ -143,6 +143,7 @@ def typed(datatype="FP32", shape=(1, 2), name="x", **contents):
     return {"name": name, "datatype": datatype, "shape": shape, "contents": contents}
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize(
     ("model", "inputs", "raw", "mentions"),
     [
@@ -169,6 +170,7 @@ def test_bad_grpc_tensors(stub, model, inputs, raw, mentions):
         assert text in caught.value.details()
 
 
+@on_both_grpc_transports
 def test_bytes_that_are_no_protobuf_message(server):
     with (
         grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel,
@@ -178,6 +180,7 @@ def test_bytes_that_are_no_protobuf_message(server):
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize(("transport", "status"), [("http", "400"), ("grpc", "StatusCode.INVALID_ARGUMENT")])
 def test_a_value_that_only_the_model_can_refuse(server, transport, status):
     with pytest.raises(InferenceServerException, match="idx=99") as caught:
@@ -206,6 +209,7 @@ def test_input_that_would_end_the_process(serve, model, fatal, harmless):
     assert server.infer("g", harmless).status == 200
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 @pytest.mark.parametrize("name", ["wrong", "ids"], ids=["at the door", "by the model"])
 def test_refused_requests_leave_no_memory_behind(server, transport, name):

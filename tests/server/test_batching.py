@@ -8,7 +8,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from tests import graphs
-from tests.servers import request_bytes, tensor, triton_inputs, wait_until
+from tests.servers import on_both_grpc_transports, request_bytes, tensor, triton_inputs, wait_until
 
 
 def together(rows):
@@ -169,6 +169,7 @@ def test_a_timeout_fires_while_a_batch_runs(serve, gate):
     assert gate.batches == [[1], [3]]
 
 
+@on_both_grpc_transports
 def test_abandoned_work_never_runs(serve, gate, pool):
     server = serve("gated")
     running = occupy(server, pool, gate)

@@ -9,7 +9,7 @@ from tritonclient.grpc import service_pb2
 
 from batchline_protos.datatypes import DTYPES
 from tests.graphs import assert_identical, extremes
-from tests.servers import tensor, triton_inputs
+from tests.servers import on_both_grpc_transports, tensor, triton_inputs
 
 JSON_DATATYPES = [datatype for datatype in DTYPES if datatype != "BF16"]
 TYPED_FIELDS = {
@@ -25,6 +25,7 @@ TYPED_FIELDS = {
 }
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 @pytest.mark.parametrize("datatype", DTYPES)
 def test_binary_tensors_through_tritonclient(server, transport, datatype):
@@ -68,6 +69,7 @@ def test_non_finite_values_are_named_in_strict_json(server):
     assert server.infer("echo", tensor([reply.data])).data == reply.data
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("datatype", TYPED_FIELDS)
 def test_typed_contents_are_answered_in_kind(stub, datatype):
     sent, field = extremes(datatype), TYPED_FIELDS[datatype]
@@ -85,6 +87,7 @@ def test_typed_contents_are_answered_in_kind(stub, datatype):
     assert_identical(np.array(list(getattr(output.contents, field)), sent.dtype).reshape(output.shape), sent)
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_bytes_need_not_be_text(server, transport):
     sent = np.array([b"\xff\xfe\0", b"\0"], dtype=object)
@@ -102,12 +105,14 @@ def test_bytes_that_json_cannot_carry_are_refused_and_counted_so(server):
     assert server.metric("batchline_requests_total", model="blob", outcome="invalid") == before + 1
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_a_large_image_needs_no_option(server, transport):
     sent = np.random.default_rng(0).random((2, 3, 640, 640), np.float32)
     assert_identical(server.triton_infer(transport, "image", {"x": sent}).as_numpy("y"), sent)
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 def test_empty_tensors(server, transport, shape):
@@ -115,6 +120,7 @@ def test_empty_tensors(server, transport, shape):
     assert reply.as_numpy("y").shape == shape
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize(
     ("transport", "option"), [("http", "request_compression_algorithm"), ("grpc", "compression_algorithm")]
 )

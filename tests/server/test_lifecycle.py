@@ -15,7 +15,7 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from tests import graphs
-from tests.servers import ROOT, Server, batchline, tensor, triton_inputs, wait_until
+from tests.servers import ROOT, Server, batchline, on_both_grpc_transports, tensor, triton_inputs, wait_until
 
 X = np.array([[7]], np.float32)
 WIDE = "wide (float[rows, 5000] x) => (float[rows, 5000] y) { y = Neg(x) }"
@@ -33,6 +33,7 @@ def test_the_printed_curl_line_works(serve, model):
     assert reply["outputs"][0]["name"] == "y"
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_finishes_what_was_accepted(serve, gate, pool, number):
     server = serve("gated")
@@ -72,6 +73,7 @@ def test_a_stuck_model_cannot_keep_the_server_or_its_callers(serve, gate, pool, 
     assert (running.result().status, server.process.wait(20)) == (503, 0)
 
 
+@on_both_grpc_transports
 def test_idle_grpc_peers_do_not_delay_stopping(serve):
     server = serve(graphs.ECHO)
     with (
@@ -126,13 +128,15 @@ def test_a_broken_model_stops_no_other(tmp_path):
     assert (checked.returncode, checked.stdout) == (2, "echo: ok\n")
 
 
-@pytest.mark.parametrize("taken", ["http", "grpc"])
-def test_a_port_in_use_is_one_line(server, tmp_path, taken):
-    ports = (server.port, 0) if taken == "http" else (0, server.grpc_port)
+@on_both_grpc_transports
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+def test_a_port_in_use_is_one_line(server, tmp_path, transport, grpc_transport):
+    ports = (server.port, 0) if transport == "http" else (0, server.grpc_port)
     path = graphs.save(tmp_path, graphs.ECHO)
-    result = batchline("serve", path, "--http-port", ports[0], "--grpc-port", ports[1])
+    flags = "--http-port", ports[0], "--grpc-port", ports[1], "--grpc-transport", grpc_transport
+    result = batchline("serve", path, *flags)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
-    assert f"--{taken}-port" in result.stderr
+    assert f"--{transport}-port" in result.stderr
 
 
 def test_only_loopback_is_listened_on_by_default(server):
@@ -142,6 +146,7 @@ def test_only_loopback_is_listened_on_by_default(server):
     assert {each.laddr.ip.removeprefix("::ffff:") for each in listeners} == {"127.0.0.1"}
 
 
+@on_both_grpc_transports
 def test_after_sigterm_it_is_not_ready_but_serves_until_the_grace_ends(serve):
     server = serve(graphs.ECHO, "--grace-seconds", 600)
     server.process.terminate()

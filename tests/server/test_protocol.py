@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 from tests import graphs
-from tests.servers import tensor, triton_inputs
+from tests.servers import on_both_grpc_transports, tensor, triton_inputs
 
 X = np.array([[1, 2]], np.float32)
 
@@ -23,6 +23,7 @@ def test_health_has_json_bodies(server):
     assert server.call("/v2/models/echo/versions/1/ready").json == {"name": "echo", "ready": True}
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_tritonclient_reads_the_server(server, transport):
     as_json = {"as_json": True} if transport == "grpc" else {}
@@ -84,6 +85,7 @@ def test_the_sample_request_works(server):
     assert "/v2/models/{name}/infer" in server.call("/openapi.json").json["paths"]
 
 
+@on_both_grpc_transports
 def test_ids_and_parameters_pass_through_untouched(server):
     given = tensor([[1]], parameters={"id": "123"})
     reply = server.infer("parrot", given, id="r1", parameters={"big": 2**63, "on": True, "ratio": 0.5}).json
@@ -105,6 +107,7 @@ def test_ids_and_parameters_pass_through_untouched(server):
     assert reply.parameters["device"].string_param == "cpu"
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize(("form", "raw", "typed"), [("raw", True, False), ("both", True, True)])
 def test_the_form_of_grpc_outputs_can_be_forced(serve, form, raw, typed):
     server = serve(graphs.ECHO, "--grpc-outputs", form)
@@ -115,6 +118,7 @@ def test_the_form_of_grpc_outputs_can_be_forced(serve, form, raw, typed):
     assert (bool(reply.raw_output_contents), bool(reply.outputs[0].contents.fp32_contents)) == (raw, typed)
 
 
+@on_both_grpc_transports
 def test_a_stream_keeps_its_order_and_survives_errors(server):
     replies = queue.Queue()
     with server.client("grpc") as client:
@@ -131,6 +135,7 @@ def test_a_stream_keeps_its_order_and_survives_errors(server):
             assert reply.as_numpy("y").tolist() == (X * number).tolist()
 
 
+@on_both_grpc_transports
 def test_grpc_health(server):
     with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
         health = health_pb2_grpc.HealthStub(channel)
@@ -143,6 +148,7 @@ def test_grpc_health(server):
     assert caught.value.code() == grpc.StatusCode.NOT_FOUND
 
 
+@on_both_grpc_transports
 def test_reflection_describes_every_service(server):
     with grpc.insecure_channel(f"127.0.0.1:{server.grpc_port}") as channel:
         database = ProtoReflectionDescriptorDatabase(channel)

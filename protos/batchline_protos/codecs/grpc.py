@@ -89,7 +89,11 @@ class Envelope:
         for output in message.outputs:
             if output.parameters:
                 read_output_parameters(template, output.name, _values(output.parameters))
-        return _Layout(list(inputs.values()), template)
+        described = list(inputs.values())
+        if buffers:
+            # Unlike a tuple, a string remembers its hash.
+            template.shapes_key = repr([(name, DATATYPES[dtype], shape) for name, dtype, shape in described])
+        return _Layout(described, template)
 
 
 def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[bytes | memoryview]]:
@@ -133,7 +137,7 @@ def decode_request(envelope: Envelope, request_id: str, buffers: Sequence[bytes 
     request = Request(tensors, template.outputs, request_id, dict(template.parameters), NOTHING)
     if template.input_parameters:
         request.input_parameters = {name: dict(own) for name, own in template.input_parameters.items()}
-    request.classes = template.classes
+    request.shapes_key, request.classes = template.shapes_key, template.classes
     return request
 
 
