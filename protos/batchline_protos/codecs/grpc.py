@@ -26,6 +26,7 @@ _RESPONSE_ID = tag(InferResponse.DESCRIPTOR.fields_by_name["id"].number)
 _RAW_OUTPUT = tag(InferResponse.DESCRIPTOR.fields_by_name["raw_output_contents"].number)
 _STREAMED_RESPONSE = tag(_StreamResponse.DESCRIPTOR.fields_by_name["infer_response"].number)
 _FINAL = InferResponse(parameters={"triton_final_response": {"bool_param": True}}).SerializeToString()
+_MAX_CACHED = 512
 _MAX_CACHED_BYTES = 4 << 10
 
 # Each datatype's field, and the datatype of that field. BF16 has none.
@@ -96,28 +97,66 @@ class Envelope:
         return _Layout(described, template)
 
 
+class _Pattern(NamedTuple):
+    """Where a request's id and raw tensors lie. It fits any request of its length with the same `fixed`."""
+
+    envelope: Envelope
+    fixed: list[tuple[slice, bytes]]
+    request_id: slice
+    buffers: list[slice]
+
+
+_patterns_by_length: dict[int, _Pattern] = {}
+
+
 def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[bytes | memoryview]]:
-    """The envelope, the id, and the raw tensors, which as a rule are views of the payload."""
-    view = memoryview(payload)
-    request_id, buffers, rest, rest_bytes = view[:0], [], [], 0
-    for field_tag, start, value, end in field_spans(payload) or ():
-        if field_tag == _RAW_INPUT:
-            buffers.append(view[value:end])
-        elif field_tag == _REQUEST_ID:
-            request_id = view[value:end]
-        else:
-            rest.append(payload[start:end])
-            rest_bytes += end - start
-    if buffers and rest_bytes <= _MAX_CACHED_BYTES:
+    """The envelope, the id, and the raw tensors, which as a rule are slices of the payload."""
+    if pattern := _known_pattern(payload) or _new_pattern(payload):
         try:
-            return _raw_envelope(b"".join(rest), len(buffers)), str(request_id, "utf-8"), buffers
+            request_id = str(payload[pattern.request_id], "utf-8")
+            return pattern.envelope, request_id, [payload[place] for place in pattern.buffers]
         except UnicodeError:
             pass
     message = parse(InferRequest, payload)
     return Envelope(message), message.id, message.raw_input_contents
 
 
-@lru_cache(512)
+def _known_pattern(payload: bytes | memoryview) -> _Pattern | None:
+    if pattern := _patterns_by_length.get(len(payload)):
+        for place, expected in pattern.fixed:
+            if payload[place] != expected:
+                return None
+    return pattern
+
+
+def _new_pattern(payload: bytes | memoryview) -> _Pattern | None:
+    """None unless the request is raw and ordinary."""
+    ids, buffers, fixed, rest = [], [], [], []
+    fixed_start = rest_bytes = 0
+    for field_tag, start, value, end in field_spans(payload) or ():
+        if field_tag in (_RAW_INPUT, _REQUEST_ID):
+            (buffers if field_tag == _RAW_INPUT else ids).append(slice(value, end))
+            fixed.append(slice(fixed_start, value))
+            fixed_start = end
+        else:
+            rest.append(slice(start, end))
+            rest_bytes += end - start
+    if not buffers or len(ids) > 1 or rest_bytes > _MAX_CACHED_BYTES:
+        return None
+    if fixed_start < len(payload):
+        fixed.append(slice(fixed_start, None))
+    if len(_patterns_by_length) >= _MAX_CACHED:
+        _patterns_by_length.clear()
+    pattern = _patterns_by_length[len(payload)] = _Pattern(
+        _raw_envelope(b"".join([payload[place] for place in rest]), len(buffers)),
+        [(place, bytes(payload[place])) for place in fixed],
+        ids[0] if ids else slice(0),
+        buffers,
+    )
+    return pattern
+
+
+@lru_cache(_MAX_CACHED)
 def _raw_envelope(fields: bytes, buffers: int) -> Envelope:
     return Envelope(parse(InferRequest, fields + field_prefix(_RAW_INPUT, 0) * buffers))
 
@@ -181,7 +220,7 @@ def streamed_error(request_id: str, message: str) -> bytes:
     return error + streamed_reply([InferResponse(id=request_id).SerializeToString()])
 
 
-@lru_cache(512)
+@lru_cache(_MAX_CACHED)
 def _response_head(
     model: tuple[str, str], device: str, outputs: tuple[tuple[str, DType, Shape], ...]
 ) -> bytes:

@@ -20,7 +20,7 @@ def test_messages_are_the_same_however_they_are_cut(lengths, cuts):
     sent = [np.random.default_rng(length).bytes(length) for length in lengths]
     data, reader, taken = b"".join(map(framed, sent)), MessageReader(3000), []
     for start, end in pairwise([0, *sorted(cuts), None]):
-        reader.feed(data[start:end])
+        reader.feed([data[start:end]])
         while (message := reader.take()) is not None:
             taken.append(bytes(message))
     assert (taken, reader.is_empty) == (sent, True)
@@ -29,16 +29,17 @@ def test_messages_are_the_same_however_they_are_cut(lengths, cuts):
 @pytest.mark.parametrize("request_id", ["", "a", "ab", "abc"])
 def test_a_raw_tensor_is_used_where_it_lies(request_id):
     reader = MessageReader(1 << 20)
-    reader.feed(framed(request(np.arange(1000), id=request_id)))
+    reader.feed([framed(request(np.arange(1000), id=request_id))])
     payload = reader.take()
     decoded = grpc.decode_request(*grpc.parse_request(payload))
     assert (decoded.id, decoded.inputs["x"].tolist()) == (request_id, [list(range(1000))])
     assert np.shares_memory(decoded.inputs["x"], np.frombuffer(payload, np.uint8))
 
 
-@given(st.lists(st.tuples(st.integers(0, 70), st.integers(0, 255)), max_size=2), st.integers(1, 2))
+@given(st.lists(st.tuples(st.integers(-3, 70), st.integers(0, 255)), max_size=2), st.integers(1, 2))
 def test_a_request_is_read_as_protobuf_reads_it(changes, repeats):
     payload = bytearray(request(range(40), id="é", outputs=[{"name": "y"}]).SerializeToString() * repeats)
+    grpc.parse_request(bytes(payload))  # What is remembered of it must not be taken for the changed one.
     for place, byte in changes:
         payload[place] = byte
     ours = theirs = None

@@ -25,8 +25,8 @@ class RefusedCall:
         session.send_only(stream_id, answer)
         session.stop_caller(stream_id, has_body=False)
 
-    def received(self, data: bytes, is_last: bool) -> None:
-        self._session.acknowledge(self._id, len(data))
+    def received(self, chunks: list[bytes], is_last: bool) -> None:
+        self._session.acknowledge(self._id, sum(map(len, chunks)))
 
     def check_sender(self, least_bytes: float) -> None:
         pass
@@ -92,13 +92,14 @@ class _Call:
         task.add_done_callback(_TASKS.discard)
         self._abandon = task.cancel
 
-    def _keep(self, data: bytes) -> MessageReader:
+    def _keep(self, chunks: list[bytes]) -> MessageReader:
         """Raises UnavailableError if the server has no room for it."""
         reader = self._reader = self._reader or MessageReader(self._max_bytes)
-        self._lately_received += len(data)
-        self._held_bytes += len(data)
-        self._limits.hold(len(data))
-        reader.feed(data)
+        nbytes = sum(map(len, chunks))
+        self._lately_received += nbytes
+        self._held_bytes += nbytes
+        self._limits.hold(nbytes)
+        reader.feed(chunks)
         return reader
 
     def _release(self, *, keeping: int) -> None:
@@ -120,18 +121,19 @@ class UnaryCall(_Call):
     method: Unary
     _payload: Payload | None = None
 
-    def received(self, data: bytes, is_last: bool) -> None:
-        self._session.acknowledge(self._id, len(data))
+    def received(self, chunks: list[bytes], is_last: bool) -> None:
+        nbytes = len(chunks[0]) if len(chunks) == 1 else sum(map(len, chunks))
+        self._session.acknowledge(self._id, nbytes)
         self._caller_is_done = is_last
         if self._is_over:
             return
         try:
-            length = len(data) - PREFIX.size
-            is_all = is_last and not self._reader and 0 <= length <= self._max_bytes
-            if is_all and PREFIX.unpack_from(data) == (0, length):
-                self._start(data[PREFIX.size :])
+            length = nbytes - PREFIX.size
+            is_all = is_last and len(chunks) == 1 and not self._reader and 0 <= length <= self._max_bytes
+            if is_all and PREFIX.unpack_from(chunks[0]) == (0, length):
+                self._start(chunks[0][PREFIX.size :])
             else:
-                self._gather(data, is_last)
+                self._gather(chunks, is_last)
         except Exception as error:
             self._fail(error)
 
@@ -139,8 +141,8 @@ class UnaryCall(_Call):
         if not self._caller_is_done and (stalled := self._check_pace(least_bytes)):
             self._fail(stalled)
 
-    def _gather(self, data: bytes, is_last: bool) -> None:
-        reader = self._keep(data)
+    def _gather(self, chunks: list[bytes], is_last: bool) -> None:
+        reader = self._keep(chunks)
         if self._payload is None:
             self._payload = reader.take()
         if self._payload is None:
@@ -194,14 +196,14 @@ class StreamCall(_Call):
         self._reader = MessageReader(self._max_bytes)
         self._run(self._serve(method))
 
-    def received(self, data: bytes, is_last: bool) -> None:
+    def received(self, chunks: list[bytes], is_last: bool) -> None:
         self._caller_is_done = is_last
-        self._unacknowledged_bytes += len(data)
+        self._unacknowledged_bytes += sum(map(len, chunks))
         if not self._reader:
             self._acknowledge()
             return
         try:
-            self._keep(data)
+            self._keep(chunks)
         except BatchlineError as error:
             self._refuse_input(error)
         self._wake_method()

@@ -35,12 +35,15 @@ class MessageReader:
     def is_empty(self) -> bool:
         return not self.nbytes and self._length is None
 
-    def feed(self, data: bytes) -> None:
-        self.nbytes += len(data)
-        # Tiny chunks would take far more memory than they are counted for.
-        if len(data) < _SMALL_BYTES and self._chunks and len(self._chunks[-1]) < _SMALL_BYTES:
-            data = b"".join((self._chunks.pop(), data))
-        self._chunks.append(data)
+    def feed(self, chunks: list[bytes]) -> None:
+        nbytes = sum(map(len, chunks))
+        self.nbytes += nbytes
+        if nbytes >= _SMALL_BYTES * len(chunks):
+            self._chunks += chunks
+        else:
+            # Tiny chunks would take far more memory than they are counted for.
+            last = [self._chunks.pop()] if self._chunks and len(self._chunks[-1]) < _SMALL_BYTES else []
+            self._chunks.append(b"".join([*last, *chunks]))
 
     def take(self) -> Payload | None:
         """None until the next message is whole. One that is too large is refused from its prefix."""
@@ -67,6 +70,10 @@ class MessageReader:
 
     def _cut(self, nbytes: int) -> list[Payload]:
         self.nbytes -= nbytes
+        if not self.nbytes:
+            everything = list(self._chunks)
+            self._chunks.clear()
+            return everything
         pieces = []
         while nbytes > 0:
             pieces.append(self._chunks.popleft())

@@ -34,7 +34,7 @@ _SETTINGS = {
 
 
 class Receiver(Protocol):
-    def received(self, data: bytes, is_last: bool) -> None:
+    def received(self, chunks: list[bytes], is_last: bool) -> None:
         """Every byte must be acknowledged in the end, even after `closed`."""
 
     def check_sender(self, least_bytes: float) -> None: ...
@@ -99,29 +99,41 @@ class Session:
 
     def _dispatch(self) -> bool:
         events: list[Any] = self._h2.events()
-        if self.is_over:
+        if self.is_over or not events:
             return False
         calls = self.calls
+        # A large message is many frames in a row, which its call is given together.
+        chunks: list[bytes] = []
+        chunks_id = 0
         for event in events:
             kind = type(event)
+            if chunks and (kind is not ngh2.DataReceived or event.stream_id != chunks_id):
+                calls[chunks_id].received(chunks, False)
+                chunks = []
             if kind is ngh2.DataReceived:
-                calls[event.stream_id].received(event.data, event.end_stream)
+                chunks.append(event.data)
+                chunks_id = event.stream_id
+                if event.end_stream:
+                    calls[chunks_id].received(chunks, True)
+                    chunks = []
             elif kind is ngh2.RequestReceived:
                 call = calls[event.stream_id] = self._open_call(event.stream_id, event.headers)
                 if event.end_stream:
-                    call.received(b"", True)
+                    call.received([], True)
             elif kind is ngh2.StreamClosed:
                 # A stream with malformed headers closes without having been opened.
                 if closing := calls.pop(event.stream_id, None):
                     closing.closed()
             elif kind is ngh2.TrailersReceived:
-                calls[event.stream_id].received(b"", True)
+                calls[event.stream_id].received([], True)
             elif kind is ngh2.PingAcknowledged and event.opaque_data == _GOODBYE:
                 self.refuse_new_calls()
             elif kind is ngh2.ConnectionClosed:
                 self.close()
                 break
-        return bool(events)
+        if chunks:
+            calls[chunks_id].received(chunks, False)
+        return True
 
     # For calls
 
