@@ -24,6 +24,7 @@ def grpc_transport(request):
 def pytest_collection_modifyitems(items):
     def repeats_rest(item):
         cases = item.callspec.params if hasattr(item, "callspec") else {}
-        return cases.get("grpc_transport") == "grpcio" and cases.get("transport") == "http"
+        protocol = cases.get("transport") or cases.get("protocol") or "grpc"
+        return cases.get("grpc_transport") == "grpcio" and not protocol.startswith("grpc")
 
     items[:] = [item for item in items if not repeats_rest(item)]

@@ -2,17 +2,16 @@
 
 import csv
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.clients import environments
 from tests.dialects.models import repository
-from tests.servers import Server
+from tests.servers import on_both_grpc_transports, shared_servers
 
 # The first test of each client installs it.
-pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900), on_both_grpc_transports]
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +20,14 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(models):
-    with closing(Server(models, "--model-control-mode", "explicit")) as server:
-        yield server
-        assert "Traceback" not in server.log, server.log
+def servers(models):
+    with shared_servers(models, "--model-control-mode", "explicit") as server_on:
+        yield server_on
+
+
+@pytest.fixture
+def server(servers, grpc_transport):
+    return servers(grpc_transport)
 
 
 def address(server, protocol):

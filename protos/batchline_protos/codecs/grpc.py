@@ -131,7 +131,9 @@ def _known_pattern(payload: bytes | memoryview) -> _Pattern | None:
 
 def _new_pattern(payload: bytes | memoryview) -> _Pattern | None:
     """None unless the request is raw and ordinary."""
-    ids, buffers, fixed, rest = [], [], [], []
+    ids: list[slice] = []
+    buffers: list[slice] = []
+    fixed, rest = [], []
     fixed_start = rest_bytes = 0
     for field_tag, start, value, end in field_spans(payload) or ():
         if field_tag in (_RAW_INPUT, _REQUEST_ID):

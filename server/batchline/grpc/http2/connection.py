@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from batchline.access.limits import MIN_BYTES_PER_SECOND, Limits
@@ -176,7 +177,8 @@ class Connection(asyncio.BufferedProtocol):
     def _end(self) -> None:
         self._is_ending = True
         if self._transport.can_write_eof() and not self._transport.is_closing():
-            self._transport.write_eof()
+            with suppress(OSError):
+                self._transport.write_eof()
         self._close_when_read()
 
     def _close_when_read(self) -> None:
@@ -201,7 +203,8 @@ class Connection(asyncio.BufferedProtocol):
         is_moving = sent - sent_before >= least_bytes
         if is_waiting and was_waiting and not is_moving:
             self._transport.abort()
-        elif not (self._is_paused or self._is_ending):
+        elif not (self._is_paused or was_waiting or self._is_ending):
+            # Reading stops while writes wait, and that time is not held against a sender.
             self._session.check_readers(least_bytes, is_moving=is_moving)
             for call in self._session.calls.values():
                 call.check_sender(least_bytes)

@@ -42,6 +42,10 @@ class Receiver(Protocol):
     def closed(self) -> None: ...
 
 
+def _nothing(*_: object) -> Any:
+    return None
+
+
 class Session:
     """Sending never raises: ngh2 may know that a stream has closed before its event has been handled."""
 
@@ -96,6 +100,8 @@ class Session:
         self.is_over = True
         while self.calls:
             self.calls.popitem()[1].closed()
+        # A cycle with the connection would keep unsent replies until a garbage collection.
+        self._open_call = self._wake = _nothing
 
     def _dispatch(self) -> bool:
         events: list[Any] = self._h2.events()
