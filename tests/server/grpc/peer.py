@@ -59,7 +59,9 @@ class Peer:
     def __init__(self, port, *, takes_replies=True, window=65_535):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        configuration = ngh2.Configuration(auto_window_update=takes_replies)
+        configuration = ngh2.Configuration(
+            auto_window_update=takes_replies, max_send_header_block_length=1 << 20
+        )
         self.h2 = ngh2.Connection(ngh2.Role.CLIENT, configuration)
         self.h2.initiate_connection({ngh2.Setting.INITIAL_WINDOW_SIZE: window})
         self.h2.set_local_window_size(1 << 30)

@@ -94,14 +94,13 @@ def test_quick_resets_and_pings_are_tolerated(server, connect):
     assert (peer.call(GOOD).status, peer.goodbyes) == (0, [])
 
 
-def test_oversize_metadata_is_not_served(server, connect):
+def test_oversize_metadata_fails_its_call_and_far_more_its_connection(server, connect):
     peer = connect(server)
-    # Each repeat takes one byte to send.
-    fields = [(b":method", b"POST"), (b":scheme", b"http"), (b":path", INFER.encode())]
-    peer.h2 = ngh2.Connection(ngh2.Role.CLIENT, ngh2.Configuration(max_send_header_block_length=1 << 20))
-    peer.h2.initiate_connection()
-    stream = peer.h2.send_request([*fields, (b":authority", b"localhost"), *[(b"a", b"b" * 999)] * 70])
-    peer.until(lambda: peer.is_closed or peer.answers[stream].is_closed)
+    assert [
+        peer.call(GOOD, headers={"a": "b" * size, "c": "d" * size}).status for size in (40_000, 30_000)
+    ] == [8, 0]
+    stream = peer.open(body=GOOD, end=True, headers=dict.fromkeys("abc", "d" * 50_000))
+    peer.until(lambda: peer.is_closed)
     assert peer.answers[stream].fields == {}
 
 

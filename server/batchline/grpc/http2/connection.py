@@ -127,10 +127,11 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         if self._is_ending:
             return
-        self._is_mid_frame = not self._session.receive(self._group.read_buffer[:nbytes])
+        data = self._group.read_buffer[:nbytes]
+        self._is_mid_frame = not self._session.receive(data)
         if not self._is_mid_frame:
             self._heard_at, self._asked_at = self._loop.time(), None
-        elif self._session.is_over and not self._written_bytes and self._asked_at is not None:
+        elif self._session.is_over and not self._written_bytes and bytes(data[:3]) != b"PRI":
             self._transport.write(_NOT_HTTP2)
         if self._session.is_over:
             self._busy_at = self._loop.time()

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TypeAlias
 from urllib.parse import quote
 
+from batchline.access.limits import MAX_HEAD_BYTES
 from batchline.grpc.table import STATUS_CODES, Metadata
 from batchline_protos.errors import shown
 
@@ -56,8 +57,14 @@ def read_head(headers: Headers) -> Head:
         metadata,
         coding,
         int(timeout[1]) * _UNIT_SECONDS[timeout[2]] if timeout else None,
-        _rejection(fields, coding, has_timeout=timeout is not None),
+        _oversize(headers) or _rejection(fields, coding, has_timeout=timeout is not None),
     )
+
+
+def _oversize(headers: Headers) -> Headers | None:
+    if sum([len(name) + len(value) for name, value in headers]) > MAX_HEAD_BYTES:
+        return RESPONSE + status("RESOURCE_EXHAUSTED", f"the call's metadata is over {MAX_HEAD_BYTES} bytes")
+    return None
 
 
 def _rejection(fields: dict[bytes, bytes], coding: str, *, has_timeout: bool) -> Headers | None:

@@ -24,7 +24,8 @@ _CONFIGURATION = ngh2.Configuration(
     auto_window_update=False,
     stream_reset_rate_limit=_GENEROUS,
     glitch_rate_limit=_GENEROUS,
-    max_inbound_header_list_size=MAX_HEAD_BYTES,
+    # Past this ngh2 fails the whole connection. Below it, an oversize call is refused alone.
+    max_inbound_header_list_size=2 * MAX_HEAD_BYTES,
 )
 _SETTINGS = {
     ngh2.Setting.MAX_CONCURRENT_STREAMS: _MAX_OPEN_CALLS,
