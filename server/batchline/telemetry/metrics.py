@@ -49,10 +49,14 @@ class _ModelCollector(Collector):
             "batchline_rows", "Rows of the requests that were answered.", labels=_LABELS
         )
         depth = GaugeMetricFamily("batchline_queue_depth", "Requests that are waiting.", labels=_LABELS)
+        capacity = GaugeMetricFamily(
+            "batchline_queue_capacity", "Most requests that may wait.", labels=_LABELS
+        )
         for model in models:
             rows.add_metric([model.observer.name, model.version], model.observer.rows)
             depth.add_metric([model.observer.name, model.version], model.scheduler.queue_depth)
-        yield from (requests, rows, depth)
+            capacity.add_metric([model.observer.name, model.version], model.options.max_queue)
+        yield from (requests, rows, depth, capacity, _readiness(self._registry))
         yield from _placements(served)
         for attribute, (name, description) in _HISTOGRAMS.items():
             family = HistogramMetricFamily(name, description, labels=_LABELS)
@@ -62,6 +66,19 @@ class _ModelCollector(Collector):
                 buckets = list(zip(bounds, histogram.cumulative_counts(), strict=True))
                 family.add_metric([model.observer.name, model.version], buckets, histogram.total().sum)
             yield family
+
+
+def _readiness(registry: Registry) -> Metric:
+    """Leaves out a model that is unloaded or on its first load, so that 0 always means a fault."""
+    ready = GaugeMetricFamily(
+        "batchline_model_ready", "1 if the model can answer, and 0 if it should and can't.", labels=_LABELS
+    )
+    for entry in registry.entries.values():
+        for version, model in entry.versions.items():
+            ready.add_metric([entry.name, version], model.is_ready)
+        if entry.reason and not entry.versions:
+            ready.add_metric([entry.name, ""], 0)
+    return ready
 
 
 def _placements(models: list[Model]) -> list[Metric]:
