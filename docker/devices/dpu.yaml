@@ -1,0 +1,10 @@
+# An AMD DPU. BASE_IMAGE must hold VART, with its Python modules.
+services:
+  batchline:
+    devices: ["${DPU_DEVICE:-/dev/dri/renderD128}"]
+    group_add: ["${DEVICE_GROUP:?set DEVICE_GROUP to the number of the group that owns the device}"]
+    volumes:
+      - ${XCLBIN:?set XCLBIN to the absolute path of the xclbin}:/firmware/dpu.xclbin:ro
+    environment:
+      BATCHLINE_DEVICE: dpu
+      XLNX_VART_FIRMWARE: /firmware/dpu.xclbin
