@@ -20,6 +20,7 @@ _FLAGS = (
     f"--host={_HOST}",
     "--http-port=0",
     "--grpc-port=0",
+    "--metrics-port=0",  # A variable may name one that another server holds.
     "--log-format=json",
     "--log-level=info",
 )
