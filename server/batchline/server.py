@@ -37,6 +37,7 @@ log = logging.getLogger("batchline")
 
 # After the drain is given up, how long the last refusals get to leave and running batches to end.
 _LAST_SECONDS = 2
+_YOUNG_OBJECTS = 10_000
 
 
 def run_loop(main: Coroutine[None, None, None]) -> None:
@@ -91,6 +92,8 @@ async def serve_models(
             loading.result()
             # Nothing made so far is garbage, and each full collection would otherwise visit it all.
             gc.freeze()
+            # Requests in flight pass the default threshold all the time, and are freed without its help.
+            gc.set_threshold(_YOUNG_OBJECTS)
             announce(registry, rest.url, needs_key=gate.keys.required)
             # Ctrl-C comes from a person, and no balancer needs time to notice it.
             grace_seconds = options.grace_seconds if await first_signal == signal.SIGTERM else 0

@@ -16,7 +16,15 @@ from tritonclient.utils import InferenceServerException
 
 from batchline_protos.schemas import POOL
 from tests import graphs
-from tests.servers import Server, batchline, request_bytes, tensor, triton_inputs, wait_until
+from tests.servers import (
+    Server,
+    batchline,
+    on_both_grpc_transports,
+    request_bytes,
+    tensor,
+    triton_inputs,
+    wait_until,
+)
 
 KEY, OTHER_KEY = "first-s3cret", "second-s3cret"
 BODY = json.dumps({"inputs": [tensor([[1]])]}).encode()
@@ -79,7 +87,9 @@ def test_a_key_is_asked_for_before_the_body(locked):
         assert connection.response().status == 401
 
 
-def test_every_method_but_the_probes_needs_a_key(locked):
+@on_both_grpc_transports
+def test_every_method_but_the_probes_needs_a_key(serve):
+    locked = serve(graphs.ECHO, "--api-key", KEY, "--api-key", OTHER_KEY)
     service = POOL.FindServiceByName("inference.GRPCInferenceService")
     paths = [f"/{service.full_name}/{method.name}" for method in service.methods]
     paths += ["/grpc.health.v1.Health/Check", "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"]
@@ -188,6 +198,7 @@ def test_a_named_host_is_let_in(serve):
     assert server.metric("batchline_requests_total", outcome="forbidden") == 1
 
 
+@on_both_grpc_transports
 @pytest.mark.parametrize("checks_callers", [False, True])
 def test_tls_on_both_transports(serve, tmp_path, checks_callers):
     authority, stranger = trustme.CA(), trustme.CA()

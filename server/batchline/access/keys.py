@@ -13,6 +13,7 @@ from batchline_protos.errors import SetupError
 log = logging.getLogger("batchline")
 
 _KEY = re.compile(r"[!-~]+")
+_SCHEME = b"Bearer "
 _REREAD_SECONDS = 1
 
 
@@ -21,15 +22,16 @@ class Keys:
         """Raises SetupError, so that a key which was meant and is missing never leaves the server open."""
         self._given = _checked(given, "--api-key")
         self._file = file
-        self._keys = self._given + self._read()
-        self.required = bool(self._keys)
+        self._headers = self._given + self._read()
+        self.required = bool(self._headers)
 
     def accept(self, authorization: bytes) -> bool:
-        """Compares with every key, in a time that doesn't depend on how much of one matches."""
-        offered, accepted = authorization[7:].lstrip(), False
-        for key in self._keys:
-            accepted |= compare_digest(key, offered)
-        return accepted and authorization[:7].lower() == b"bearer "
+        """Takes a time that doesn't depend on how much of a key matches."""
+        for header in self._headers:
+            if compare_digest(header, authorization):
+                return True
+        usual = _SCHEME + authorization[len(_SCHEME) :].lstrip()
+        return usual != authorization and authorization[:7].capitalize() == _SCHEME and self.accept(usual)
 
     async def follow_file(self, until: asyncio.Event) -> None:
         """Lets keys be rotated with no restart."""
@@ -41,8 +43,8 @@ class Keys:
                 if complaint != str(error):
                     log.error("%s; the keys stay as they were", complaint := str(error))
             else:
-                if keys != self._keys:
-                    self._keys = keys
+                if keys != self._headers:
+                    self._headers = keys
                     log.info("the keys have changed, and there are now %d", len(keys))
             with suppress(TimeoutError):
                 await asyncio.wait_for(until.wait(), _REREAD_SECONDS)
@@ -63,6 +65,7 @@ class Keys:
 
 
 def _checked(keys: Sequence[str], source: str) -> list[bytes]:
+    """Each key as its header's usual spelling."""
     if not all(_KEY.fullmatch(key.strip()) for key in keys):
         raise SetupError(f"{source}: a key must be printable ASCII with no spaces, and can't be empty")
-    return [key.strip().encode() for key in keys]
+    return [_SCHEME + key.strip().encode() for key in keys]
