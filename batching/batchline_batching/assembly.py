@@ -133,6 +133,11 @@ def _join(requests: Sequence[Request]) -> Tensors:
 
 def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:
     outputs, device = result.outputs, result.device
+    if len(outputs) == 1 and len(requests) == sum(rows):
+        # Each has one row, and iterating is quicker than slicing.
+        ((name, tensor),) = outputs.items()
+        if not any([request.outputs and name not in request.outputs for request in requests]):
+            return [Reply({name: row}, device) for row in tensor[: len(requests), None]]
     replies = []
     start = 0
     for request, count in zip(requests, rows, strict=True):

@@ -21,6 +21,10 @@ def encode_reply(
     opening = _opening(model, version, reply.device)
     if reply.parameters:
         opening = _opening.__wrapped__(model, version, reply.device, reply.parameters)
+    closing = b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}"
+    if len(reply.outputs) == 1 and not binary_outputs:
+        ((name, tensor),) = reply.outputs.items()
+        return opening + _json_tensor(name, tensor) + closing, None
     tensors, buffers = [], []
     for name, tensor in reply.outputs.items():
         if name in binary_outputs:
@@ -29,7 +33,6 @@ def encode_reply(
             tensors.append(b'%b,"parameters":{"binary_data_size":%d}}' % (description, len(buffers[-1])))
         else:
             tensors.append(_json_tensor(name, tensor))
-    closing = b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}"
     text = b"".join((opening, b",".join(tensors), closing))
     return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
 
