@@ -136,7 +136,7 @@ def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int])
     if len(outputs) == 1 and len(requests) == sum(rows):
         # Each has one row, and iterating is quicker than slicing.
         ((name, tensor),) = outputs.items()
-        if not any([request.outputs and name not in request.outputs for request in requests]):
+        if all(name in wanted for wanted in {request.outputs for request in requests} if wanted):
             return [Reply({name: row}, device) for row in tensor[: len(requests), None]]
     replies = []
     start = 0
