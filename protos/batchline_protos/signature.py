@@ -95,6 +95,11 @@ class Signature:
     def required_inputs(self) -> list[TensorSpec]:
         return [spec for spec in self.inputs if not spec.optional]
 
+    @property
+    def declared_rows(self) -> set[int]:
+        """The sizes that required inputs fix for axis 0."""
+        return {spec.wire_shape[0] for spec in self.required_inputs if spec.shape} - {-1}
+
     @cached_property
     def inputs_by_name(self) -> dict[str, TensorSpec]:
         return {spec.name: spec for spec in self.inputs}

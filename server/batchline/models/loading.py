@@ -142,7 +142,7 @@ def _with_any_rows(facts: ModelFacts) -> ModelFacts:
     verdict = facts.verdict
     if not verdict.independent:
         return facts
-    declared_rows = {spec.wire_shape[0] for spec in facts.signature.required_inputs if spec.shape} - {-1}
+    declared_rows = facts.signature.declared_rows
     if len(declared_rows) > 1:
         raise SetupError(f"its rows can't be batched, as its inputs have {sorted(declared_rows)} of them")
     signature = Signature(

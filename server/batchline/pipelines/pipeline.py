@@ -7,13 +7,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from batchline.models.composite import Composite
 from batchline.models.model import Model
 from batchline.models.source import ModelSource
 from batchline.options import Step
 from batchline.pipelines.run import Run
 from batchline.pipelines.wiring import Node, Wiring
 from batchline.telemetry.observer import ModelObserver
-from batchline_batching.admission import Admission
 from batchline_batching.job import Callback, Job, end, expiry
 from batchline_protos.declaration import declared_signature
 from batchline_protos.errors import (
@@ -28,7 +28,7 @@ from batchline_protos.messages import Outcome, Request
 from batchline_protos.placement import Placement
 
 
-class Pipeline(Model):
+class Pipeline(Composite):
     """It bounds its own requests, and a step never refuses one that it has admitted."""
 
     def __init__(
@@ -55,26 +55,15 @@ class Pipeline(Model):
         self._wire = partial(Wiring, steps, declared=declared, outputs=source.options.outputs)
         self._signatures = [model.facts.signature for model in models]
         self._wiring = self._wire(self._signatures)
-        self.max_rows: int = config.get("max_batch_size", min(model.scheduler.max_rows for model in models))
+        self.max_rows = config.get("max_batch_size", min(model.scheduler.max_rows for model in models))
         verdict = Verdict(bool(self.max_rows), "each step goes by its own model's verdict")
         details = {"steps": ", ".join(step.model for step in steps)}
         super().__init__(
             source, ModelFacts(self._wiring.signature, verdict, "ensemble", details=details), observer
         )
-        self.scheduler = self
-        self._admission = Admission(self.facts, source.options)
         self._all_outputs = tuple(self.facts.signature.outputs_by_name)
-        self._runs: dict[Job, Run] = {}
         self._nbytes = 0
         self._closed = False
-
-    @property
-    def queue_depth(self) -> int:
-        return len(self._runs)
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._runs
 
     @property
     def is_ready(self) -> bool:
@@ -129,14 +118,9 @@ class Pipeline(Model):
             job.timer = asyncio.get_running_loop().call_later(seconds_left, self.fail, job, expiry(job))
         return job
 
-    def fail(self, job: Job, error: BatchlineError) -> None:
-        if job in self._runs:
-            self._finish(job, error)
-
     async def close(self) -> None:
         self._closed = True
-        for job in list(self._runs):
-            self.fail(job, UnavailableError(f"model {self.name!r} is stopping"))
+        await super().close()
 
     def _require_room(self, job: Job) -> None:
         options = self.options

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from batchline.inference import for_caller
+from batchline.models.composite import Composite
 from batchline.models.model import Model
 from batchline.telemetry.observer import ModelObserver
-from batchline_batching.admission import Admission
 from batchline_batching.cpus import usable_cpus
 from batchline_batching.job import Callback, Job, end
 from batchline_protos.datatypes import Tensors
-from batchline_protos.errors import AbandonedError, BatchlineError, UnavailableError
+from batchline_protos.errors import AbandonedError, BatchlineError
 from batchline_protos.facts import Verdict
 from batchline_protos.messages import Outcome, Parameters, Reply, Request
 from batchline_protos.placement import Placement
@@ -47,28 +47,17 @@ class Cutting:
         return {}
 
 
-class InPieces(Model):
+class InPieces(Composite):
     """Only ever a step of a pipeline, which bounds its requests and keeps their time."""
 
     def __init__(self, cutting: Cutting, inner: Model) -> None:
         signature = Signature(_any_rows(cutting.takes(inner)), _any_rows(inner.facts.signature.outputs))
         facts = replace(inner.facts, signature=signature, verdict=Verdict(True, "its pieces run apart"))
         super().__init__(inner.source, facts, ModelObserver("", ""))
-        self.scheduler = self
         self.max_rows = inner.scheduler.max_rows
         self._inner = inner
         self._cutting = cutting
         self._window = _PIECES_PER_CPU * usable_cpus()
-        self._admission = Admission(facts, inner.options)
-        self._runs: dict[Job, _Pieces] = {}
-
-    @property
-    def queue_depth(self) -> int:
-        return len(self._runs)
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._runs
 
     @property
     def is_ready(self) -> bool:
@@ -90,14 +79,6 @@ class InPieces(Model):
             raise
         self._runs[job] = run
         return job
-
-    def fail(self, job: Job, error: BatchlineError) -> None:
-        if job in self._runs:
-            self._finish(job, error)
-
-    async def close(self) -> None:
-        for job in list(self._runs):
-            self.fail(job, UnavailableError(f"model {self.name!r} is stopping"))
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         self._runs.pop(job).stop()

@@ -30,7 +30,7 @@ class Reference:
         self.sample = self.facts.sample
         self._sample_is_real = options.sample is not None
         if options.assume_independent_rows and not self.facts.verdict.independent:
-            fixed = {spec.wire_shape[0] for spec in self.facts.signature.required_inputs if spec.shape} - {-1}
+            fixed = self.facts.signature.declared_rows
             self.verdict = Verdict(True, "it is assumed", next(iter(fixed), None))
         else:
             self.verdict = self.facts.verdict
