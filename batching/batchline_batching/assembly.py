@@ -24,17 +24,19 @@ class Assembler:
     def __init__(self, run: Run, facts: ModelFacts) -> None:
         self._run = run
         self._verdict = facts.verdict
+        self._fixed_rows = facts.verdict.fixed_rows or 0
         self._specs = facts.signature.outputs_by_name
         self._all_outputs = tuple(self._specs)
 
     def run_alone(self, request: Request, threads: int) -> Outcome:
         """Runs the request exactly as it came."""
-        result = self._call(request.inputs, [request], [_leading_rows(request)], threads)
+        wanted = request.outputs or self._all_outputs
+        result = self._call(Batch(request.inputs, wanted, [request], [_leading_rows(request)], threads))
         if result.errors:
             return result.errors[0]
         return Reply(result.outputs, result.device, result.parameters.get(0, NOTHING))
 
-    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> list[Outcome]:
+    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> Sequence[Outcome]:
         """Runs requests of one group together. Raises MismatchError if the rows don't add up."""
         padding = self._verdict.padding
         lengths = _differing_lengths(requests, padding) if padding else None
@@ -43,16 +45,19 @@ class Assembler:
         else:
             inputs = _join(requests)
         total = sum(rows)
-        if total < (self._verdict.fixed_rows or 0):
-            total = self._verdict.fixed_rows or 0
+        if total < self._fixed_rows:
+            total = self._fixed_rows
             inputs = filled(inputs, total)
 
-        result = self._call(inputs, requests, rows, threads)
+        choices = {request.outputs for request in requests}
+        result = self._call(Batch(inputs, self._wanted(choices), requests, rows, threads))
 
         for name, tensor in result.outputs.items():
-            if tensor.shape[:1] != (total,):
+            if not tensor.ndim or len(tensor) != total:
                 raise MismatchError(f"output {name!r} had shape {list(tensor.shape)} for {total} input rows")
-        replies = _share_out(result, requests, rows)
+        replies = _share_out(result, requests, rows, all_want_the_same=len(choices) == 1)
+        if not (lengths or result.parameters or result.errors):
+            return replies
         if padding and lengths:
             _trim(replies, lengths, padding)
         for index, parameters in result.parameters.items():
@@ -67,17 +72,14 @@ class Assembler:
                     (outcomes[index],) = self.run_rows([requests[index]], [rows[index]], threads)
         return outcomes
 
-    def _call(
-        self, inputs: Tensors, requests: Sequence[Request], rows: Sequence[int], threads: int
-    ) -> Result:
+    def _call(self, batch: Batch) -> Result:
         """The result holds just the outputs wanted, each of its declared type."""
-        wanted = self._wanted(requests)
-        result = self._run(Batch(inputs, wanted, requests, rows, threads))
+        result = self._run(batch)
         outputs = {}
-        for name in wanted:
+        for name in batch.outputs:
             spec, tensor = self._specs[name], result.outputs.get(name)
             if tensor is None:
-                if not spec.optional and len(result.errors) < len(requests):
+                if not spec.optional and len(result.errors) < len(batch.requests):
                     raise ModelError(f"the model did not return its output {name!r}")
             elif spec.allows(tensor.dtype):
                 outputs[name] = tensor
@@ -88,11 +90,12 @@ class Assembler:
                 )
         return Result(outputs, result.device, result.errors, result.parameters)
 
-    def _wanted(self, requests: Sequence[Request]) -> Sequence[str]:
-        if len(requests) > 1 and len(choices := {request.outputs for request in requests}) > 1:
-            names = {name for choice in choices for name in choice or self._all_outputs}
-            return tuple(name for name in self._all_outputs if name in names)
-        return requests[0].outputs or self._all_outputs
+    def _wanted(self, choices: set[tuple[str, ...]]) -> Sequence[str]:
+        if len(choices) == 1:
+            (choice,) = choices
+            return choice or self._all_outputs
+        names = {name for choice in choices for name in choice or self._all_outputs}
+        return tuple(name for name in self._all_outputs if name in names)
 
 
 class WholeAssembler(Assembler):
@@ -101,8 +104,9 @@ class WholeAssembler(Assembler):
     def run_alone(self, request: Request, threads: int) -> Outcome:
         return self.run_rows([request], [_leading_rows(request)], threads)[0]
 
-    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> list[Outcome]:
-        result = self._run(Batch({}, self._wanted(requests), requests, rows, threads))
+    def run_rows(self, requests: Sequence[Request], rows: Sequence[int], threads: int) -> Sequence[Outcome]:
+        wanted = self._wanted({request.outputs for request in requests})
+        result = self._run(Batch({}, wanted, requests, rows, threads))
         return [
             result.errors.get(index)
             or Reply(result.replies[index], result.device, result.parameters.get(index, NOTHING))
@@ -131,13 +135,14 @@ def _join(requests: Sequence[Request]) -> Tensors:
     }
 
 
-def _share_out(result: Result, requests: Sequence[Request], rows: Sequence[int]) -> list[Reply]:
+def _share_out(
+    result: Result, requests: Sequence[Request], rows: Sequence[int], *, all_want_the_same: bool
+) -> list[Reply]:
     outputs, device = result.outputs, result.device
-    if len(outputs) == 1 and len(requests) == sum(rows):
+    if all_want_the_same and len(outputs) == 1 and len(requests) == sum(rows):
         # Each has one row, and iterating is quicker than slicing.
         ((name, tensor),) = outputs.items()
-        if all(name in wanted for wanted in {request.outputs for request in requests} if wanted):
-            return [Reply({name: row}, device) for row in tensor[: len(requests), None]]
+        return [Reply({name: row}, device) for row in tensor[: len(requests), None]]
     replies = []
     start = 0
     for request, count in zip(requests, rows, strict=True):

@@ -9,6 +9,8 @@ from batchline_protos.datatypes import Array
 
 _SAMPLES_PER_CELL = 5
 _SAMPLES_BETWEEN_FITS = 128
+# A fit takes as long as several batches of a tiny model, so it also waits for this much work.
+_SECONDS_BETWEEN_FITS = 0.05
 
 
 class CostCurve:
@@ -25,6 +27,7 @@ class CostCurve:
         self.overhead = 0.0
         self._linear = 0.0
         self._quadratic = 0.0
+        self._unfitted_seconds = 0.0
         self._cells: dict[tuple[int, int], deque[tuple[int, int, float]]] = {}
 
     def row_seconds(self, size: int) -> float:
@@ -42,7 +45,10 @@ class CostCurve:
         cell.append((rows, size, max(seconds, 1e-7)))
         self.samples += 1
         self.most_rows = max(self.most_rows, rows)
-        if filling or self.samples % _SAMPLES_BETWEEN_FITS == 0:
+        self._unfitted_seconds += seconds
+        is_due = self.samples % _SAMPLES_BETWEEN_FITS == 0 and self._unfitted_seconds > _SECONDS_BETWEEN_FITS
+        if filling or is_due:
+            self._unfitted_seconds = 0.0
             self._fit()
 
     def _fit(self) -> None:

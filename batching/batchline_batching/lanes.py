@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from msgspec import Struct
@@ -22,7 +22,7 @@ _THREAD_CLOCK = time.thread_time if sys.platform == "linux" else time.perf_count
 
 class Completion(Struct):
     plan: Plan
-    result: list[Outcome] | BaseException
+    result: Sequence[Outcome] | BaseException
     """One outcome for each job, or what the whole batch raised."""
     started: float
     finished: float
@@ -66,7 +66,7 @@ class Lanes:
         result = self._attempt(plan)
         return Completion(plan, result, started, self.clock(), self._cost_clock() - cost_before)
 
-    def _attempt(self, plan: Plan) -> list[Outcome] | BaseException:
+    def _attempt(self, plan: Plan) -> Sequence[Outcome] | BaseException:
         try:
             if not plan.rowwise:
                 job = plan.jobs[0]

@@ -79,6 +79,12 @@ class Planner:
             return Plan([oldest], oldest.rows, layout, False, True, self._narrow)
         if len(group) == oldest.rows == 1:
             return Plan([oldest], 1, layout, True, self.max_rows == 1, self._narrow)
+        cheap_rows = self._inline_rows.get(layout.shapes, 0)
+        if len(group) <= cheap_rows and len(group) <= self._max_jobs and not oldest.paddable:
+            # All of them together cost so little that there is nothing to weigh.
+            rows = sum([job.rows for job in group])
+            if rows <= cheap_rows and rows < self.max_rows:
+                return Plan(list(group), rows, layout, True, False, self._narrow)
         limit = self._row_limit(layout.row_size)
         if oldest.rows >= limit:
             most = oldest.rows if self._whole else max(limit, self._piece_rows(layout.row_size))

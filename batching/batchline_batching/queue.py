@@ -24,28 +24,11 @@ class Queue:
     def __iter__(self) -> Iterator[Job]:
         return (job for line in self._lines.values() for job in line)
 
-    def has_room(self, job: Job, without_jobs: int = 0, without_bytes: int = 0) -> bool:
-        """An empty queue takes a job of any size, so that the bound on bytes never refuses one for good."""
-        others = self.depth - without_jobs
-        return not others or (
-            others < self._max_requests and self._nbytes - without_bytes + job.nbytes <= self._max_bytes
-        )
-
-    def displaced_by(self, job: Job) -> list[Job] | None:
-        """The jobs of lower priority, lowest and newest first, whose removal makes room. None if none do."""
-        displaced: list[Job] = []
-        nbytes = 0
-        for priority in sorted((each for each in self._lines if each > job.priority), reverse=True):
-            for candidate in reversed(self._lines[priority]):
-                if candidate.promised:
-                    continue
-                displaced.append(candidate)
-                nbytes += candidate.nbytes
-                if self.has_room(job, len(displaced), nbytes):
-                    return displaced
-        return None
-
-    def add(self, job: Job) -> None:
+    def offer(self, job: Job, *, insist: bool = False) -> bool:
+        """Adds the job if it has room. An empty queue takes one of any size, so none is refused for good."""
+        depth, nbytes = self.depth + 1, self._nbytes + job.nbytes
+        if (depth > self._max_requests or nbytes > self._max_bytes) and depth > 1 and not insist:
+            return False
         try:
             self._groups[job.group][job] = None
         except KeyError:
@@ -53,17 +36,40 @@ class Queue:
             if job.priority not in self._lines:
                 self._lines[job.priority] = OrderedDict()
         self._lines[job.priority][job] = None
-        self.depth += 1
-        self._nbytes += job.nbytes
+        self.depth, self._nbytes = depth, nbytes
+        return True
+
+    def displaced_by(self, job: Job) -> list[Job] | None:
+        """The jobs of lower priority, lowest and newest first, whose removal makes room. None if none do."""
+        displaced: list[Job] = []
+        depth, nbytes = self.depth + 1, self._nbytes + job.nbytes
+        for priority in sorted((each for each in self._lines if each > job.priority), reverse=True):
+            for candidate in reversed(self._lines[priority]):
+                if candidate.promised:
+                    continue
+                displaced.append(candidate)
+                depth, nbytes = depth - 1, nbytes - candidate.nbytes
+                if depth == 1 or (depth <= self._max_requests and nbytes <= self._max_bytes):
+                    return displaced
+        return None
 
     def add_first(self, jobs: list[Job]) -> None:
         """Puts jobs at the front of their line, as a group of their own, whatever the bounds."""
         group = object()
         for job in jobs:
             job.group = group
-            self.add(job)
+            self.offer(job, insist=True)
         for job in reversed(jobs):
             self._lines[job.priority].move_to_end(job, last=False)
+
+    def take(self, jobs: list[Job]) -> None:
+        """As `remove`, for jobs that are all waiting. As a rule they are all that is."""
+        if len(jobs) < self.depth:
+            self.remove(jobs)
+        else:
+            self._lines.clear()
+            self._groups.clear()
+            self.depth = self._nbytes = 0
 
     def remove(self, jobs: list[Job]) -> None:
         """The jobs are of one group. Any that aren't waiting are ignored."""

@@ -1,6 +1,7 @@
 """Takes one model's requests from arrival to their one callback."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from batchline_batching.admission import Admission
@@ -94,30 +95,33 @@ class Scheduler:
         if self._closed:
             raise self._stopping()
         job = self._admission.job(request, callback, received, trace)
-        job.promised = promised
-        displaced = () if promised or self._queue.has_room(job) else self._displaced_by(job)
-        self._queue.add(job)
+        displaced = None if self._queue.offer(job) else self._push_in(job, promised)
+        if promised:
+            job.promised = True
         if job.timeout_us:
             job.timer = self._loop.call_later(self._seconds_left(job), self._expire, job)
         if self._queue_timeout:
             self._queue_timeout.arrived(job)
         if self._holder:
             self._holder.arrived(job)
-        for other in displaced:
-            self.fail(other, self._full("a request of higher priority took this one's place"))
+        if displaced:
+            for other in displaced:
+                self.fail(other, self._full("a request of higher priority took this one's place"))
         if not self._dispatch_due and len(self._running) < self._lane_count:
             self._dispatch_soon()
         return job
 
-    def _displaced_by(self, job: Job) -> list[Job]:
-        if self._dispatch_due:
+    def _push_in(self, job: Job, promised: bool) -> list[Job]:
+        """Adds a job to a full queue, and returns those that must leave it."""
+        if self._dispatch_due and not promised:
             # A burst must not be refused while a lane stands idle.
             self._start_batches(inline_allowed=False)
-            if self._queue.has_room(job):
+            if self._queue.offer(job):
                 return []
-        displaced = self._queue.displaced_by(job)
+        displaced = [] if promised else self._queue.displaced_by(job)
         if displaced is None:
             raise self._full(f"{self._queue.depth} requests are waiting (--max-queue, --max-queue-bytes)")
+        self._queue.offer(job, insist=True)
         return displaced
 
     # Forming batches
@@ -170,7 +174,7 @@ class Scheduler:
             oldest.split = oldest.split or Split(oldest)
             plan.jobs[0] = oldest.split.cut(plan.rows)
             return
-        self._queue.remove(plan.jobs)
+        self._queue.take(plan.jobs)
         if oldest.split:
             plan.jobs[0] = oldest.split.cut(oldest.rows)
 
@@ -185,7 +189,7 @@ class Scheduler:
         plan, result = completion.plan, completion.result
         failed = isinstance(result, BaseException)
         self._observer.batch_ran(plan.jobs, plan.rows, completion.started, completion.finished, failed)
-        if isinstance(result, list):
+        if not isinstance(result, BaseException):
             self._planner.record(plan, completion.cost_seconds)
             self._deliver(completion, result)
         elif isinstance(result, MismatchError):
@@ -206,7 +210,7 @@ class Scheduler:
             # Its frames hold the batch, in a cycle that would last until the next garbage collection.
             result.__traceback__ = result.__context__ = None
 
-    def _deliver(self, completion: Completion, outcomes: list[Outcome]) -> None:
+    def _deliver(self, completion: Completion, outcomes: Sequence[Outcome]) -> None:
         answered = []
         for job, outcome in zip(completion.plan.jobs, outcomes, strict=True):
             if job.callback is None:

@@ -3,14 +3,13 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from time import perf_counter
 from typing import ClassVar, Generic, TypeVar
 
 from batchline.dialects.amdinfer.binding import bind
 from batchline.dialects.classification import classifier
 from batchline.models.model import Model
 from batchline.models.registry import Registry
-from batchline.telemetry.tracing import RequestTrace
+from batchline.telemetry.tracing import CallerHeaders, RequestTrace
 from batchline_batching.job import Callback, Job
 from batchline_protos.errors import AbandonedError, BatchlineError, ModelError
 from batchline_protos.messages import NOTHING, Outcome, Reply, Request
@@ -29,6 +28,8 @@ class Inference(ABC, Generic[Encoded]):
     model: Model
     request_id: str
     from_amdinfer: bool
+    respond: Callable[[Encoded | BatchlineError, Mapping[str, str]], None]
+    """Takes the answer, and the headers that carry its trace."""
     _job: Job | None
     _trace: RequestTrace | None
 
@@ -39,18 +40,14 @@ class Inference(ABC, Generic[Encoded]):
     def encode(self, reply: Reply) -> Encoded: ...
 
     @abstractmethod
-    def respond(self, answer: Encoded | BatchlineError, trace_headers: Mapping[str, str]) -> None: ...
-
-    @abstractmethod
-    def caller_headers(self) -> Mapping[str, str]:
+    def caller_headers(self) -> CallerHeaders:
         """Asked for only when tracing is on."""
 
-    def start(self, registry: Registry, name: str, version: str) -> None:
-        received = perf_counter()
+    def start(self, registry: Registry, name: str, version: str, received: float) -> None:
         self._job = self._trace = None
-        if registry.tracing:
+        if (tracing := registry.tracing) and not tracing.drops(headers := self.caller_headers()):
             known_name = name if name in registry.models else ""
-            self._trace = registry.tracing.begin(known_name, self.transport, self.caller_headers(), received)
+            self._trace = tracing.begin(known_name, self.transport, headers, received)
         observer = registry.unrouted
         try:
             self.model = model = registry.find(name, version)

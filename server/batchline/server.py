@@ -27,6 +27,7 @@ from batchline.models.registry import Registry
 from batchline.models.watching import Watcher
 from batchline.options import ServerOptions
 from batchline.rest.app import build_app, build_metrics_app
+from batchline.rest.handler import RestService
 from batchline.rest.server import RestServer
 from batchline.telemetry.logs import one_line
 from batchline.telemetry.tracing import Tracing
@@ -121,7 +122,8 @@ async def serve_models(
 def _listeners(control: Control, gate: Gate, options: ServerOptions) -> tuple[RestServer, list[Listener]]:
     registry = control.registry
     amdinfer = AmdinferService(control)
-    rest = RestServer(build_app(control, amdinfer, options), gate, options, options.http_port, registry)
+    service = RestService(registry, options)
+    rest = RestServer(build_app(control, amdinfer, service), gate, options, options.http_port, service)
     listeners: list[Listener] = [rest]
     if not options.no_grpc:
         listeners.append(grpc_server(method_table(control, amdinfer, options), gate, options))

@@ -22,7 +22,7 @@ from tests.servers import tensor
 def received_requests(server, count):
     for _, headers, body in server.received[:count]:
         length = headers["inference-header-content-length"]
-        yield decode_request(body, length and int(length), Signature((), ()))[0]
+        yield decode_request(Signature((), ()), length and int(length), body)[0]
 
 
 def test_a_full_url_and_headers_reach_the_server(scripted):

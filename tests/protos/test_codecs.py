@@ -25,7 +25,7 @@ tensors = arrays.arrays(st.sampled_from(NUMERIC).map(DTYPES.get), shapes)
 
 
 def decode(body, *, large):
-    return decode_request(body.ljust(5000 if large else 0), None, Signature((), ()))[0].inputs["x"]
+    return decode_request(Signature((), ()), None, body.ljust(5000 if large else 0))[0].inputs["x"]
 
 
 def attempt(datatype, shape, data, *, large):

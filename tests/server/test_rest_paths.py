@@ -75,7 +75,7 @@ def test_every_way_in_gives_the_same_reply(server, case):
 
 def test_an_ordinary_request_is_one_for_the_direct_path():
     def is_direct(request):
-        return read_infer_head(request.partition(b"\r\n\r\n")[0]) is not None
+        return read_infer_head(request.partition(b"\r\n\r\n")[0], 1 << 30) is not None
 
     assert all(is_direct(request_bytes(*request)) for _, *request in CASES.values())
     assert not any(is_direct(frame(ECHO, GOOD)) for frame in (by_fastapi, chunked, offering_http2))

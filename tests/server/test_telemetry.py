@@ -132,7 +132,8 @@ def test_traces_tie_each_request_to_its_batch(serve, receiver, pool):
         "2": pool.submit(over_http, "/v2/models/echo/infer?", traceparent("2")),
         "3": pool.submit(over_grpc, traceparent("3")),
     }
-    assert "4" * 32 in over_http("/v2/models/echo/infer", traceparent("4", sampled=False))
+    unsampled = server.call("/v2/models/echo/infer", body, {"traceparent": traceparent("4", sampled=False)})
+    assert (unsampled.status, "traceparent" in unsampled.headers) == (200, False)
     server.infer("echo", tensor([1]), headers={"traceparent": traceparent("5")})
     returned = {digit: call.result() for digit, call in calls.items()}
     server.process.terminate()

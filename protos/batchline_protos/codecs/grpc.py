@@ -1,15 +1,16 @@
 """The messages of gRPC inference, with raw or typed contents."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from msgspec import Struct
 
 from batchline_protos.codecs.elements import narrowed, shaped
 from batchline_protos.codecs.protobuf import field_prefix, field_spans, tag
-from batchline_protos.codecs.raw import decode_raw, raw_view
+from batchline_protos.codecs.raw import raw_reader, raw_view
 from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
 from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError
@@ -50,7 +51,8 @@ def parse(message_type: Any, payload: bytes | memoryview) -> Any:
 
 
 class _Layout(NamedTuple):
-    inputs: list[tuple[str, DType, Shape]]
+    inputs: list[tuple[str, Callable[[Any], Array]]]
+    """Each input's name, and what reads its raw bytes or its typed message."""
     template: Request
     """Has all but the tensors and the id."""
 
@@ -71,7 +73,7 @@ class Envelope:
             raise InvalidInputError(
                 f"expected raw_input_contents for each of {len(message.inputs)} inputs, got {buffers}"
             )
-        inputs: dict[str, tuple[str, DType, Shape]] = {}
+        inputs: dict[str, Callable[[Any], Array]] = {}
         input_parameters = {}
         for item in message.inputs:
             name = item.name
@@ -82,7 +84,10 @@ class Envelope:
                     input_parameters[name] = parameters
                 if buffers and item.HasField("contents") and item.contents.ListFields():
                     raise InvalidInputError("expected contents or raw_input_contents, got both")
-                inputs[name] = name, dtype_of(item.datatype), tuple(item.shape)
+                dtype, shape = dtype_of(item.datatype), tuple(item.shape)
+                inputs[name] = (
+                    raw_reader(dtype, shape).read if buffers else partial(_decode_typed, dtype, shape)
+                )
             except InvalidInputError as error:
                 raise about("input", name, error) from None
         outputs = tuple([output.name for output in message.outputs])
@@ -90,43 +95,39 @@ class Envelope:
         for output in message.outputs:
             if output.parameters:
                 read_output_parameters(template, output.name, _values(output.parameters))
-        described = list(inputs.values())
         if buffers:
             # Unlike a tuple, a string remembers its hash.
-            template.shapes_key = repr([(name, DATATYPES[dtype], shape) for name, dtype, shape in described])
-        return _Layout(described, template)
+            template.shapes_key = repr([(item.name, item.datatype, *item.shape) for item in message.inputs])
+        return _Layout(list(inputs.items()), template)
 
 
-class _Pattern(NamedTuple):
+class _Pattern(Struct, gc=False):
     """Where a request's id and raw tensors lie. It fits any request of its length with the same `fixed`."""
 
     envelope: Envelope
     fixed: list[tuple[slice, bytes]]
-    request_id: slice
+    request_id: slice | None
     buffers: list[slice]
 
 
 _patterns_by_length: dict[int, _Pattern] = {}
 
 
-def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[bytes | memoryview]]:
-    """The envelope, the id, and the raw tensors, which as a rule are slices of the payload."""
-    if pattern := _known_pattern(payload) or _new_pattern(payload):
+def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[Any]]:
+    """The envelope, the id, and each input's contents. Raw ones are as a rule slices of the payload."""
+    if pattern := _patterns_by_length.get(len(payload)):
+        for place, expected in pattern.fixed:
+            if payload[place] != expected:
+                pattern = None
+                break
+    if pattern := pattern or _new_pattern(payload):
         try:
-            request_id = str(payload[pattern.request_id], "utf-8")
+            request_id = str(payload[pattern.request_id], "utf-8") if pattern.request_id else ""
             return pattern.envelope, request_id, [payload[place] for place in pattern.buffers]
         except UnicodeError:
             pass
     message = parse(InferRequest, payload)
-    return Envelope(message), message.id, message.raw_input_contents
-
-
-def _known_pattern(payload: bytes | memoryview) -> _Pattern | None:
-    if pattern := _patterns_by_length.get(len(payload)):
-        for place, expected in pattern.fixed:
-            if payload[place] != expected:
-                return None
-    return pattern
+    return Envelope(message), message.id, message.raw_input_contents or message.inputs
 
 
 def _new_pattern(payload: bytes | memoryview) -> _Pattern | None:
@@ -152,7 +153,7 @@ def _new_pattern(payload: bytes | memoryview) -> _Pattern | None:
     pattern = _patterns_by_length[len(payload)] = _Pattern(
         _raw_envelope(b"".join([payload[place] for place in rest]), len(buffers)),
         [(place, bytes(payload[place])) for place in fixed],
-        ids[0] if ids else slice(0),
+        ids[0] if ids else None,
         buffers,
     )
     return pattern
@@ -163,52 +164,51 @@ def _raw_envelope(fields: bytes, buffers: int) -> Envelope:
     return Envelope(parse(InferRequest, fields + field_prefix(_RAW_INPUT, 0) * buffers))
 
 
-def decode_request(envelope: Envelope, request_id: str, buffers: Sequence[bytes | memoryview]) -> Request:
+def decode_request(envelope: Envelope, request_id: str, contents: Sequence[Any]) -> Request:
     inputs, template = envelope.layout
     tensors: Tensors = {}
-    for index, (name, dtype, shape) in enumerate(inputs):
-        try:
-            if envelope.is_typed:
-                tensors[name] = _decode_typed(envelope.message.inputs[index], dtype, shape)
-            else:
-                tensors[name] = decode_raw(buffers[index], dtype, shape)
-        except InvalidInputError as error:
-            raise about("input", name, error) from None
+    try:
+        for name, read in inputs:
+            tensors[name] = read(contents[len(tensors)])
+    except InvalidInputError as error:
+        raise about("input", name, error) from None
+    request = Request(
+        tensors, template.outputs, request_id, NOTHING, NOTHING, template.shapes_key, template.classes
+    )
     # A worker may change what it is given, and the template serves other callers too.
-    request = Request(tensors, template.outputs, request_id, dict(template.parameters), NOTHING)
+    if template.parameters:
+        request.parameters = dict(template.parameters)
     if template.input_parameters:
         request.input_parameters = {name: dict(own) for name, own in template.input_parameters.items()}
-    request.shapes_key, request.classes = template.shapes_key, template.classes
     return request
 
 
 def encode_reply(
-    model: tuple[str, str],
+    model: str,
+    version: str,
     request_id: str,
     reply: Reply,
     form: str,
     adapt_typed: Callable[[Any], None] | None = None,
 ) -> list[bytes | memoryview]:
-    """The pieces of a response from a model's name and version. `form` is "raw", "typed" or "both", but a
-    reply with a BF16 tensor is raw whatever was asked."""
+    """The pieces of a response. `form` is "raw", "typed" or "both", but a reply with a BF16 tensor is raw
+    whatever was asked."""
     outputs = reply.outputs
     if form != "raw" and any(DATATYPES[tensor.dtype] not in _TYPED_FIELDS for tensor in outputs.values()):
         form = "raw"
-    pieces: list[bytes | memoryview] = []
+    pieces: list[bytes | memoryview] = [_response_head(model, version, reply.device)]
     if reply.parameters:
-        pieces.append(InferResponse(parameters=parameter_fields(reply.parameters)).SerializeToString())
-    if form == "raw":
-        described = tuple([(name, tensor.dtype, tensor.shape) for name, tensor in outputs.items()])
-        pieces.append(_response_head(model, reply.device, described))
-    else:
-        pieces += _response_head(model, reply.device, ()), _typed_outputs(outputs, adapt_typed)
+        pieces.insert(0, InferResponse(parameters=parameter_fields(reply.parameters)).SerializeToString())
     if request_id:
         encoded_id = request_id.encode()
         pieces += field_prefix(_RESPONSE_ID, len(encoded_id)), encoded_id
+    if form != "raw":
+        pieces.append(_typed_outputs(outputs, adapt_typed))
     if form != "typed":
-        for tensor in outputs.values():
+        for name, tensor in outputs.items():
             contents = raw_view(tensor)
-            pieces += field_prefix(_RAW_OUTPUT, len(contents)), contents
+            described = name if form == "raw" else None
+            pieces += _raw_output_head(described, tensor.dtype, tensor.shape, len(contents)), contents
     return pieces
 
 
@@ -223,14 +223,19 @@ def streamed_error(request_id: str, message: str) -> bytes:
 
 
 @lru_cache(_MAX_CACHED)
-def _response_head(
-    model: tuple[str, str], device: str, outputs: tuple[tuple[str, DType, Shape], ...]
-) -> bytes:
-    response = InferResponse(model_name=model[0], model_version=model[1])
+def _response_head(model: str, version: str, device: str) -> bytes:
+    response = InferResponse(model_name=model, model_version=version)
     response.parameters["device"].string_param = device
-    for name, dtype, shape in outputs:
-        response.outputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
     return bytes(response.SerializeToString())
+
+
+@lru_cache(_MAX_CACHED)
+def _raw_output_head(name: str | None, dtype: DType, shape: Shape, nbytes: int) -> bytes:
+    """With no name, the output is described elsewhere."""
+    response = InferResponse()
+    if name is not None:
+        response.outputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
+    return bytes(response.SerializeToString()) + field_prefix(_RAW_OUTPUT, nbytes)
 
 
 def _typed_outputs(outputs: Tensors, adapt: Callable[[Any], None] | None) -> bytes:
@@ -249,7 +254,7 @@ def parameter_fields(parameters: Parameters) -> dict[str, dict[str, Parameter]]:
     return {name: {_parameter_field(value): value} for name, value in parameters.items()}
 
 
-def _decode_typed(item: Any, dtype: DType, shape: Shape) -> Array:
+def _decode_typed(dtype: DType, shape: Shape, item: Any) -> Array:
     if item.datatype not in _TYPED_FIELDS:
         raise InvalidInputError(f"expected {item.datatype} in raw_input_contents, got typed contents")
     field, wide = _TYPED_FIELDS[item.datatype]

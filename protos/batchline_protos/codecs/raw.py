@@ -1,6 +1,7 @@
 """The raw layout of HTTP binary tensors and gRPC raw contents: little-endian, row-major, unpadded."""
 
 import struct
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,20 +13,37 @@ _LENGTH = struct.Struct("<I")
 _LEAST_VIEWED_BYTES = 16 << 10
 
 
-def decode_raw(buffer: bytes | memoryview, dtype: DType, shape: Shape) -> Array:
-    """The result is a view of `buffer` wherever that is aligned."""
-    count = element_count(shape)
-    if dtype.hasobject:
-        return shaped(np.array(_split_strings(bytes(buffer), count), dtype=object), shape)
-    if len(buffer) != count * dtype.itemsize:
-        raise InvalidInputError(
-            f"expected {count * dtype.itemsize} bytes for {DATATYPES[dtype]} {list(shape)}, got {len(buffer)}"
-        )
-    if dtype.kind == "b":
+class RawReader:
+    """Reads tensors of one datatype and shape. What depends only on those is worked out once."""
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self._dtype = dtype
+        self._shape = shape
+        self._count = element_count(shape)
+        self._nbytes = self._count * dtype.itemsize
+        self._is_number = dtype.kind not in "Ob"
+
+    def read(self, buffer: bytes | memoryview) -> Array:
+        """The result is a view of `buffer` wherever that is aligned."""
+        dtype, shape = self._dtype, self._shape
+        if self._is_number and len(buffer) == self._nbytes:
+            tensor: Array = np.ndarray(shape, dtype, buffer)
+            # Compiled kernels may assume alignment, which only the start of a bytes object is sure to have.
+            return tensor if type(buffer) is bytes or tensor.flags.aligned else tensor.copy()
+        if dtype.hasobject:
+            return shaped(np.array(_split_strings(bytes(buffer), self._count), dtype=object), shape)
+        if len(buffer) != self._nbytes:
+            raise InvalidInputError(
+                f"expected {self._nbytes} bytes for {DATATYPES[dtype]} {list(shape)}, got {len(buffer)}"
+            )
         return narrowed(np.frombuffer(buffer, np.uint8), dtype).reshape(shape)
-    tensor = np.frombuffer(buffer, dtype).reshape(shape)
-    # Compiled kernels may assume alignment, which the bytes after a JSON header don't have.
-    return tensor if tensor.flags.aligned else tensor.copy()
+
+
+raw_reader = lru_cache(maxsize=4096)(RawReader)
+
+
+def decode_raw(buffer: bytes | memoryview, dtype: DType, shape: Shape) -> Array:
+    return raw_reader(dtype, shape).read(buffer)
 
 
 def encode_raw(tensor: Array) -> bytes:

@@ -6,39 +6,52 @@ from functools import lru_cache
 import numpy as np
 import orjson
 
-from batchline_protos.codecs.raw import encode_raw
+from batchline_protos.codecs.raw import raw_view
 from batchline_protos.codecs.requests import about
 from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors
 from batchline_protos.messages import NOTHING, Parameters, Reply
 
 _START_OF_NULL = ord("n")
+_BYTES_PER_VALUE = 8
+_MAX_MEASURED_STRINGS = 1 << 16
 
 
 def encode_reply(
     model: str, version: str, request_id: str, reply: Reply, binary_outputs: frozenset[str]
-) -> tuple[bytes, int | None]:
-    """Returns the body, and the length of its JSON if binary tensors follow that."""
-    opening = _opening(model, version, reply.device)
+) -> tuple[bytes, list[bytes | memoryview]]:
+    """Returns the JSON, and the binary tensors that follow it, which may be the reply's own memory."""
     if reply.parameters:
-        opening = _opening.__wrapped__(model, version, reply.device, reply.parameters)
-    closing = b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}"
-    if len(reply.outputs) == 1 and not binary_outputs:
-        ((name, tensor),) = reply.outputs.items()
-        return opening + _json_tensor(name, tensor) + closing, None
-    tensors, buffers = [], []
+        parts = [_opening.__wrapped__(model, version, reply.device, reply.parameters)]
+    else:
+        parts = [_opening(model, version, reply.device)]
+    buffers = []
     for name, tensor in reply.outputs.items():
+        description = _description(name, tensor.dtype, tensor.shape, len(parts) == 1)
         if name in binary_outputs:
-            buffers.append(encode_raw(tensor))
-            description = _description(name, tensor.dtype, tensor.shape)
-            tensors.append(b'%b,"parameters":{"binary_data_size":%d}}' % (description, len(buffers[-1])))
+            buffers.append(raw_view(tensor))
+            parts += description, b'"parameters":{"binary_data_size":%d}}' % len(buffers[-1])
         else:
-            tensors.append(_json_tensor(name, tensor))
-    text = b"".join((opening, b",".join(tensors), closing))
-    return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
+            parts += description, b'"data":', _json_data(name, tensor), b"}"
+    parts.append(b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}")
+    return b"".join(parts), buffers
+
+
+def text_bytes(outputs: Tensors) -> int:
+    """About how long they are as JSON."""
+    total = 0
+    for tensor in outputs.values():
+        total += _BYTES_PER_VALUE * tensor.size
+        if tensor.dtype.hasobject and tensor.size < _MAX_MEASURED_STRINGS:
+            total += sum(map(len, tensor.flat))
+    return total
 
 
 def encode_request(inputs: Tensors) -> bytes:
-    return b'{"inputs":[%b]}' % b",".join(_json_tensor(name, tensor) for name, tensor in inputs.items())
+    tensors = [
+        b'%b"data":%b}' % (_description(name, tensor.dtype, tensor.shape, True), _json_data(name, tensor))
+        for name, tensor in inputs.items()
+    ]
+    return b'{"inputs":[%b]}' % b",".join(tensors)
 
 
 def name_non_finite(data: bytes, tensor: Array) -> bytes:
@@ -65,20 +78,15 @@ def text_or_base64(value: bytes) -> object:
         return {"b64": base64.b64encode(value).decode()}
 
 
-def _json_tensor(name: str, tensor: Array) -> bytes:
-    flat, dtype = tensor.ravel(), tensor.dtype
-    if dtype.hasobject:
-        try:
-            data = orjson.dumps([item.decode() for item in flat.tolist()])
-        except UnicodeDecodeError:
-            raise about(
-                "output", name, "it holds bytes that are not UTF-8; ask for it as binary data"
-            ) from None
-    else:
+def _json_data(name: str, tensor: Array) -> bytes:
+    flat = tensor.ravel()
+    if not flat.dtype.hasobject:
         data = orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY)
-        if _START_OF_NULL in data:
-            data = name_non_finite(data, flat)
-    return b"".join((_description(name, dtype, tensor.shape), b',"data":', data, b"}"))
+        return name_non_finite(data, flat) if _START_OF_NULL in data else data
+    try:
+        return orjson.dumps([item.decode() for item in flat.tolist()])
+    except UnicodeDecodeError:
+        raise about("output", name, "it holds bytes that are not UTF-8; ask for it as binary data") from None
 
 
 # Most of a small reply is the same each time. These give such parts, as JSON objects that are left open.
@@ -91,5 +99,6 @@ def _opening(model: str, version: str, device: str, parameters: Parameters = NOT
 
 
 @lru_cache(maxsize=4096)
-def _description(name: str, dtype: DType, shape: Shape) -> bytes:
-    return orjson.dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1]
+def _description(name: str, dtype: DType, shape: Shape, is_first: bool) -> bytes:
+    fields = orjson.dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1]
+    return b"%b%b," % (b"" if is_first else b",", fields)

@@ -63,15 +63,15 @@ _decode_with_text = msgspec.json.Decoder(_Envelope[Raw]).decode
 
 
 def decode_request(
-    body: bytes, json_length: int | None, signature: Signature
+    signature: Signature, json_length: int | None, body: bytes | memoryview
 ) -> tuple[Request, frozenset[str]]:
     """Returns the request, and the outputs that it wants as binary data."""
     if json_length is None:
-        text, binary = body, _NO_BYTES
+        text, binary = body if type(body) is bytes else bytes(body), _NO_BYTES
     elif json_length == 0:
         return _decode_bare_tensor(body, signature), frozenset(signature.outputs_by_name)
     elif json_length <= len(body):
-        text, binary = body[:json_length], memoryview(body)[json_length:]
+        text, binary = bytes(body[:json_length]), memoryview(body)[json_length:]
     else:
         raise InvalidInputError(f"expected {json_length} bytes of JSON, got a body of {len(body)}")
     envelope: _Envelope[Any]
@@ -144,20 +144,23 @@ def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
     input_parameters: dict[str, Parameters] = {}
     shapes: list[Hashable] = []
     for item in inputs:
-        shapes += item.name, item.datatype, item.shape
+        name = item.name
+        shapes += name, item.datatype, item.shape
         try:
-            if item.name in tensors:
+            if name in tensors:
                 raise InvalidInputError(REPEATED)
-            if item.parameters and (parameters := own_parameters(item.parameters)):
-                input_parameters[item.name] = parameters
-            size = item.parameters.get("binary_data_size") if item.parameters else None
+            size = None
+            if item.parameters:
+                size = item.parameters.get("binary_data_size")
+                if parameters := own_parameters(item.parameters):
+                    input_parameters[name] = parameters
             if size is None and item.data is not UNSET:
-                tensors[item.name] = data_reader(item.datatype, item.shape).read(item.data)
+                tensors[name] = data_reader(item.datatype, item.shape).read(item.data)
             elif size is None or item.data not in _NO_DATA:
                 came = "neither" if size is None else "both"
                 raise InvalidInputError(f"expected 'data' or the parameter 'binary_data_size', got {came}")
             elif type(size) is int and 0 <= size <= len(binary):
-                tensors[item.name] = decode_raw(binary[:size], dtype_of(item.datatype), item.shape)
+                tensors[name] = decode_raw(binary[:size], dtype_of(item.datatype), item.shape)
                 binary = binary[size:]
             else:
                 raise InvalidInputError(
@@ -165,7 +168,7 @@ def _decode_inputs(inputs: list[_Input[Any]], binary: memoryview) -> Request:
                     f"Inference-Header-Content-Length, got {len(binary)}"
                 )
         except InvalidInputError as error:
-            raise about("input", item.name, error) from None
+            raise about("input", name, error) from None
     if binary:
         raise InvalidInputError(f"expected the body to end with the last input, got {len(binary)} more bytes")
     return Request(tensors, (), "", NOTHING, input_parameters, tuple(shapes))
@@ -184,7 +187,7 @@ def _binary_outputs(envelope: _Envelope[Any], signature: Signature) -> frozenset
     return frozenset(binary)
 
 
-def _decode_bare_tensor(body: bytes, signature: Signature) -> Request:
+def _decode_bare_tensor(body: bytes | memoryview, signature: Signature) -> Request:
     """With no JSON at all, the body is one row of the model's only input."""
     required = signature.required_inputs
     if len(required) != 1:
@@ -192,7 +195,7 @@ def _decode_bare_tensor(body: bytes, signature: Signature) -> Request:
     spec = required[0]
     shape = spec.wire_shape
     if spec.dtype.hasobject:
-        return Request({spec.name: np.array([body], dtype=object).reshape([1] * len(shape))})
+        return Request({spec.name: np.array([bytes(body)], dtype=object).reshape([1] * len(shape))})
     if shape.count(-1) > 1 and shape[0] == -1:
         shape[0] = 1
     if shape.count(-1) > 1:

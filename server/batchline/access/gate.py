@@ -46,7 +46,7 @@ class Gate:
             if not self.origins.allows_host(headers.get(b"host", b"")):
                 return False
             self._last_with_good_host = headers
-        return self._has_key(headers)
+        return not self.keys.required or self._has_key(headers)
 
     def _has_key(self, headers: Mapping[bytes, bytes]) -> bool:
         return not self.keys.required or self.keys.accept(headers.get(b"authorization", b""))

@@ -45,7 +45,7 @@ class Inputs:
     def requests(self, metadata: Document, sample_body: bytes | None) -> list[Request]:
         signature, sample = _signature(metadata), None
         with suppress(InvalidInputError):
-            sample = decode_request(sample_body, None, signature)[0].inputs if sample_body else None
+            sample = decode_request(signature, None, sample_body)[0].inputs if sample_body else None
         if sample:
             # Metadata doesn't say which inputs are optional, but a sample leaves them out.
             specs = (replace(spec, optional=spec.name not in sample) for spec in signature.inputs)
@@ -89,7 +89,7 @@ def _signature(metadata: Document) -> Signature:
 def _read(given: str, signature: Signature) -> Request:
     if given.lower().endswith(".json"):
         try:
-            return decode_request(Path(given).read_bytes(), None, signature)[0]
+            return decode_request(signature, None, Path(given).read_bytes())[0]
         except InvalidInputError as error:
             raise SetupError(f"{given}: {error}") from None
     tensors = read_inputs(given, signature)

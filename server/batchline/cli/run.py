@@ -48,7 +48,7 @@ def run(
     if output:
         write_outputs(output, reply.outputs)
     if as_json and task:
-        print(encode_predictions(model.name, model.version, task, reply, 1).decode())
+        print(encode_predictions(model.name, model.version, task.gives, reply, 1).decode())
         return
     if task and task.gives == "labels":
         for label, score in zip(reply["label"][0], reply["score"][0], strict=True):

@@ -1,27 +1,34 @@
 """The routes of KServe's V1 protocol."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
-from batchline.dialects.kserve_codec import decode_predict, encode_predictions
-from batchline.models.registry import Registry
-from batchline.options import ServerOptions
-from batchline.rest import handler
+from batchline.dialects.kserve_codec import check_rows, decode_predict, encode_predictions
+from batchline.models.model import Model
 from batchline.rest.answers import infer, readiness, version_in
+from batchline.rest.handler import Encoded, Parser, RestInference, RestService
 from batchline_protos import messages
 
 
-class _Prediction(handler.RestInference):
+class _Prediction(RestInference):
+    def parser(self, model: Model) -> Parser:
+        return partial(decode_predict, model.facts.signature)
+
     def decode(self) -> messages.Request:
-        body, self._body = self._body, None
-        request, self._instances = decode_predict(self._whole(body), self.model.facts.signature)
+        parsed: tuple[messages.Request, int | None] = self._parsed()
+        request, self._instances = parsed
         return request
 
-    def encode(self, reply: messages.Reply) -> handler.Response:
-        return self._compressed(handler.JSON, encode_predictions(reply, self._instances))
+    def encode(self, reply: messages.Reply) -> Encoded:
+        if self._instances is not None:
+            check_rows(reply.outputs, self._instances)
+        return self._written(partial(encode_predictions, reply, self._instances), reply)
 
 
-def kserve_routes(registry: Registry, options: ServerOptions) -> APIRouter:
+def kserve_routes(service: RestService) -> APIRouter:
+    registry = service.registry
     routes = APIRouter(tags=["KServe V1"])
 
     @routes.get("/")
@@ -35,7 +42,7 @@ def kserve_routes(registry: Registry, options: ServerOptions) -> APIRouter:
     @routes.post("/v1/models/{name}:predict")
     @routes.post("/v1/models/{name}/versions/{version}:predict", include_in_schema=False)
     async def predict(name: str, request: Request) -> Response:
-        return await infer(_Prediction, registry, options, name, request)
+        return await infer(_Prediction, service, name, request)
 
     @routes.get("/v1/models/{name}")
     @routes.get("/v1/models/{name}/versions/{version}", include_in_schema=False)

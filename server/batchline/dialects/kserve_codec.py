@@ -25,9 +25,9 @@ class _Body(Struct):
     parameters: dict[str, Parameter | None] | None = None
 
 
-def decode_predict(text: bytes, signature: Signature) -> tuple[Request, int | None]:
+def decode_predict(signature: Signature, text: bytes | memoryview) -> tuple[Request, int | None]:
     """Returns the request, and how many instances it has. None if it came as whole `inputs`."""
-    body = _parse(text)
+    body = _parse(bytes(text))
     if (body.instances is None) == (body.inputs is None):
         came = "neither" if body.instances is None else "both"
         raise InvalidInputError(f"expected 'instances' or 'inputs', got {came}")
@@ -45,8 +45,6 @@ def decode_predict(text: bytes, signature: Signature) -> tuple[Request, int | No
 
 def encode_predictions(reply: Reply, instances: int | None) -> bytes:
     outputs = reply.outputs
-    if instances is not None:
-        _check_rows(outputs, instances)
     predictions: object
     if len(outputs) == 1:
         predictions = nested(*outputs.values())
@@ -118,7 +116,7 @@ def _with_bytes(value: object) -> object:
         raise InvalidInputError(f"expected 'b64' to hold base64, got {shown(value['b64'])}") from None
 
 
-def _check_rows(outputs: Tensors, instances: int) -> None:
+def check_rows(outputs: Tensors, instances: int) -> None:
     for name, tensor in outputs.items():
         if tensor.shape[:1] != (instances,):
             raise about(

@@ -130,7 +130,7 @@ def _unary_handler(method: Unary, calls: _OpenCalls) -> Any:
             context.set_trailing_metadata(tuple(metadata.items()))
         if isinstance(result, BatchlineError):
             await _abort(context, result)
-        return result
+        return b"".join(result)
 
     return grpc.unary_unary_rpc_method_handler(handle)
 

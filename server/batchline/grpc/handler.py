@@ -3,12 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from typing import cast
+from time import perf_counter
 
 from batchline.dialects.amdinfer import strings
 from batchline.dialects.amdinfer.callers import is_grpc_caller
-from batchline.grpc.table import Abandon, Answer, Metadata, Payload, Respond, awaitable_answer
-from batchline.inference import Inference
+from batchline.grpc.table import Abandon, Answer, Metadata, Payload, Pieces, Respond, awaitable_answer
+from batchline.inference import Inference, for_caller
 from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline_protos.codecs import grpc
@@ -19,60 +19,38 @@ from batchline_protos.messages import Reply, Request
 _MAX_OWED_REPLIES = 128
 
 
-class _GrpcInference(Inference[bytes]):
-    __slots__ = ("_buffers", "_envelope", "_form", "_metadata", "_respond")
+class _GrpcInference(Inference[Pieces]):
+    __slots__ = ("_contents", "_envelope", "_form", "_metadata", "respond")
 
     transport = "grpc"
 
-    def __init__(self, form: str, payload: Payload, metadata: Metadata, respond: Respond) -> None:
-        self._envelope, self.request_id, self._buffers = grpc.parse_request(payload)
-        self._metadata = metadata
-        self._respond = respond
-        self.from_amdinfer = is_grpc_caller(metadata, self._envelope.message)
+    def __init__(
+        self, registry: Registry, form: str, payload: Payload, metadata: Metadata, respond: Respond
+    ) -> None:
+        """Submits the request. Raises InvalidInputError only if the payload is no request at all."""
+        envelope, self.request_id, self._contents = grpc.parse_request(payload)
+        self._envelope, self._metadata, self.respond = envelope, metadata, respond
+        self.from_amdinfer = envelope.is_typed and is_grpc_caller(metadata, envelope.message)
         if self.from_amdinfer:
             form = "typed"  # Its client crashes on a raw reply.
         elif form == "mirror":
-            form = "typed" if self._envelope.is_typed else "raw"
+            form = "typed" if envelope.is_typed else "raw"
         self._form = form
-
-    def submit(self, registry: Registry) -> Abandon:
-        self.start(registry, self._envelope.model_name, self._envelope.model_version)
+        self.start(registry, envelope.model_name, envelope.model_version, perf_counter())
         # A parsed message holds a second copy of the tensors.
-        del self._envelope, self._buffers
-        return self.abandon
+        del self._envelope, self._contents
 
     def decode(self) -> Request:
         if self._envelope.is_typed and (self.from_amdinfer or self.model.declared.lenient):
             strings.read_grpc_strings(self._envelope.message, from_amdinfer=self.from_amdinfer)
-        return grpc.decode_request(self._envelope, self.request_id, self._buffers)
+        return grpc.decode_request(self._envelope, self.request_id, self._contents)
 
-    def encode(self, reply: Reply) -> bytes:
-        return b"".join(self._pieces(reply))
-
-    def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
-        self._respond(answer, trace_headers)
+    def encode(self, reply: Reply) -> Pieces:
+        model, adapt = self.model, strings.write_grpc_strings if self.from_amdinfer else None
+        return grpc.encode_reply(model.name, model.version, self.request_id, reply, self._form, adapt)
 
     def caller_headers(self) -> Mapping[str, str]:
         return self._metadata
-
-    def _pieces(self, reply: Reply) -> list[Payload]:
-        model = self.model.name, self.model.version
-        adapt = strings.write_grpc_strings if self.from_amdinfer else None
-        return grpc.encode_reply(model, self.request_id, reply, self._form, adapt)
-
-
-class _StreamedInference(_GrpcInference):
-    """A failure is a message like any other, and leaves the stream open."""
-
-    __slots__ = ()
-
-    def encode(self, reply: Reply) -> bytes:
-        return grpc.streamed_reply(self._pieces(reply))
-
-    def respond(self, answer: bytes | BatchlineError, trace_headers: Mapping[str, str]) -> None:
-        if isinstance(answer, BatchlineError):
-            answer = grpc.streamed_error(self.request_id, str(answer) or answer.outcome)
-        self._respond(answer, trace_headers)
 
 
 class InferMethods:
@@ -81,7 +59,7 @@ class InferMethods:
         self._form = options.grpc_outputs
 
     def unary(self, payload: Payload, metadata: Metadata, respond: Respond) -> Abandon:
-        return _GrpcInference(self._form, payload, metadata, respond).submit(self._registry)
+        return _GrpcInference(self._registry, self._form, payload, metadata, respond).abandon
 
     async def stream(
         self, payloads: AsyncIterator[Payload], metadata: Metadata, set_trailers: Callable[[Metadata], None]
@@ -91,7 +69,7 @@ class InferMethods:
         When the server stops, or a message can't be taken, the stream reads no more, sends what it owes,
         and ends with that error.
         """
-        owed: deque[tuple[Answer, Abandon]] = deque()
+        owed: deque[tuple[Answer, _GrpcInference | None]] = deque()
         room = asyncio.Semaphore(_MAX_OWED_REPLIES - 1)
         changed = asyncio.Event()
 
@@ -114,10 +92,10 @@ class InferMethods:
             while owed or not reading.done():
                 if owed:
                     answer, trace_headers = await owed[0][0]
-                    owed.popleft()
+                    inference = owed.popleft()[1]
                     room.release()
                     set_trailers(trace_headers)
-                    yield cast(bytes, answer)
+                    yield _streamed(answer, inference.request_id if inference else "")
                 else:
                     changed.clear()
                     await changed.wait()
@@ -128,13 +106,21 @@ class InferMethods:
         finally:
             stopping.cancel()
             reading.cancel()
-            for _, abandon in owed:
-                abandon()
+            for _, inference in owed:
+                if inference:
+                    inference.abandon()
 
-    def _start_streamed(self, payload: Payload, metadata: Metadata) -> tuple[Answer, Abandon]:
+    def _start_streamed(self, payload: Payload, metadata: Metadata) -> tuple[Answer, _GrpcInference | None]:
         answer, respond = awaitable_answer()
         try:
-            return answer, _StreamedInference(self._form, payload, metadata, respond).submit(self._registry)
+            return answer, _GrpcInference(self._registry, self._form, payload, metadata, respond)
         except BatchlineError as error:
-            respond(grpc.streamed_error("", str(error)), {})
-            return answer, lambda: None
+            respond(for_caller(error), {})
+            return answer, None
+
+
+def _streamed(answer: Pieces | BatchlineError, request_id: str) -> bytes:
+    """A failure is a message like any other, and leaves the stream open."""
+    if isinstance(answer, BatchlineError):
+        return grpc.streamed_error(request_id, str(answer) or answer.outcome)
+    return grpc.streamed_reply(answer)

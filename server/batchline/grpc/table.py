@@ -10,9 +10,11 @@ from batchline_protos.codecs.grpc import parse
 from batchline_protos.errors import BatchlineError
 
 Payload: TypeAlias = bytes | memoryview
+Pieces: TypeAlias = list[Payload]
+"""Of one message."""
 Metadata: TypeAlias = Mapping[str, str]
-Respond: TypeAlias = Callable[[bytes | BatchlineError, Metadata], None]
-Answer: TypeAlias = asyncio.Future[tuple[bytes | BatchlineError, Metadata]]
+Respond: TypeAlias = Callable[[Pieces | BatchlineError, Metadata], None]
+Answer: TypeAlias = asyncio.Future[tuple[Pieces | BatchlineError, Metadata]]
 Abandon: TypeAlias = Callable[[], object]
 
 
@@ -69,7 +71,7 @@ def immediate(request_type: Any, response_type: Any, answer: Callable[[Any], dic
     """A method that answers a message with the fields of another, without waiting."""
 
     def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
-        respond(response_type(**answer(parse(request_type, payload))).SerializeToString(), {})
+        respond([response_type(**answer(parse(request_type, payload))).SerializeToString()], {})
 
     return Unary(start)
 
@@ -82,7 +84,7 @@ def eventual(
 
     async def run(request: Any, respond: Respond) -> None:
         try:
-            respond(response_type(**await answer(request)).SerializeToString(), {})
+            respond([response_type(**await answer(request)).SerializeToString()], {})
         except Exception as error:
             respond(for_caller(error), {})
 
@@ -97,7 +99,7 @@ def eventual(
 def awaitable_answer() -> tuple[Answer, Respond]:
     answer: Answer = asyncio.get_running_loop().create_future()
 
-    def respond(result: bytes | BatchlineError, metadata: Metadata) -> None:
+    def respond(result: Pieces | BatchlineError, metadata: Metadata) -> None:
         if not answer.cancelled():
             answer.set_result((result, metadata))
 

@@ -15,7 +15,6 @@ from batchline.dialects.unsupported import unsupported_routes
 from batchline.models import descriptions
 from batchline.models.control import Control
 from batchline.models.registry import Registry
-from batchline.options import ServerOptions
 from batchline.rest import handler
 from batchline.rest.answers import infer, readiness, to_starlette, version_in
 from batchline.rest.predictions import prediction_routes
@@ -65,14 +64,14 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
     return app
 
 
-def build_app(control: Control, amdinfer: AmdinferService, options: ServerOptions) -> FastAPI:
+def build_app(control: Control, amdinfer: AmdinferService, service: handler.RestService) -> FastAPI:
     registry = control.registry
     server = descriptions.server_metadata(control.allowed)
     app = build_metrics_app(registry, "/openapi.json")
     app.include_router(ui_routes(registry))
     app.include_router(repository_routes(control, amdinfer))
-    app.include_router(prediction_routes(registry, options))
-    app.include_router(embedding_routes(registry, options))
+    app.include_router(prediction_routes(service))
+    app.include_router(embedding_routes(service))
 
     @app.get("/v2")
     async def server_metadata() -> Response:
@@ -82,17 +81,18 @@ def build_app(control: Control, amdinfer: AmdinferService, options: ServerOption
     async def all_statistics() -> Response:
         return JSONResponse(descriptions.model_statistics(registry))
 
-    model_routes = _model_routes(registry, options)
+    model_routes = _model_routes(service)
     model_routes.include_router(profile_routes(registry))
     app.include_router(model_routes, prefix="/v2/models/{name}")
     app.include_router(model_routes, prefix="/v2/models/{name}/versions/{version}", include_in_schema=False)
     # These come last, so that a model which happens to be named "generate" keeps its routes.
-    for dialect in (amdinfer_routes(amdinfer), unsupported_routes(), kserve_routes(registry, options)):
+    for dialect in (amdinfer_routes(amdinfer), unsupported_routes(), kserve_routes(service)):
         app.include_router(dialect)
     return app
 
 
-def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
+def _model_routes(service: handler.RestService) -> APIRouter:
+    registry = service.registry
     routes = APIRouter()
 
     @routes.get("")
@@ -125,7 +125,7 @@ def _model_routes(registry: Registry, options: ServerOptions) -> APIRouter:
 
     @routes.post("/infer", openapi_extra=_INFER_BODY)
     async def model_infer(name: str, request: Request) -> Response:
-        return await infer(handler.RestInference, registry, options, name, request)
+        return await infer(handler.RestInference, service, name, request)
 
     return routes
 

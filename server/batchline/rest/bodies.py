@@ -12,27 +12,27 @@ from batchline_protos.errors import AbandonedError, InvalidInputError, TooLargeE
 _MAX_FIELDS_BYTES = 1 << 20
 
 
-async def read_body(request: Request, max_bytes: int) -> bytes | None:
-    """None if it is too large, which is known before reading wherever the length is declared."""
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        return None
-    body = io.BytesIO()
+async def read_body(request: Request, max_bytes: int, into: io.BytesIO) -> int:
+    """Returns its length. Reading stops past `max_bytes`, and never starts if the length is declared so."""
+    if (declared := int(request.headers.get("content-length", 0))) > max_bytes:
+        return declared
+    length = 0
     try:
         async for chunk in request.stream():
-            if body.tell() + len(chunk) > max_bytes:
-                return None
-            body.write(chunk)
+            if (length := length + len(chunk)) > max_bytes:
+                break
+            into.write(chunk)
     except ClientDisconnect:
         raise AbandonedError("the caller stopped sending") from None
-    return body.getvalue()
+    return length
 
 
 async def read_fields(request: Request) -> dict[str, Any]:
     """A small JSON object. Clients also send nothing, or `null`, for an empty one."""
-    body = await read_body(request, _MAX_FIELDS_BYTES)
-    if body is None:
+    body = io.BytesIO()
+    if await read_body(request, _MAX_FIELDS_BYTES, body) > _MAX_FIELDS_BYTES:
         raise TooLargeError(f"the body is over the limit of {_MAX_FIELDS_BYTES} bytes")
     try:
-        return msgspec.json.decode(body.strip() or b"null", type=dict[str, Any] | None) or {}
+        return msgspec.json.decode(body.getvalue().strip() or b"null", type=dict[str, Any] | None) or {}
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"expected a JSON object: {error}") from None

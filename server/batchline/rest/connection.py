@@ -10,7 +10,8 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from batchline.access.gate import Gate
 from batchline.access.limits import MAX_HEAD_BYTES, MIN_BYTES_PER_SECOND
-from batchline.rest.handler import Response, error_response
+from batchline.rest.coding import Response
+from batchline.rest.handler import error_response
 from batchline.rest.sending import Progress, progress_of
 from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, UnavailableError
 
@@ -36,10 +37,11 @@ class Connection(HttpToolsProtocol):
 
     def write_response(self, response: Response, *, keep_alive: bool) -> None:
         status, headers, body = response
-        fields = [*headers, (b"content-length", b"%d" % len(body))]
+        pieces = [body] if isinstance(body, bytes) else body
+        fields = [*headers, (b"content-length", b"%d" % sum(map(len, pieces)))]
         if not keep_alive:
             fields.append((b"connection", b"close"))
-        self.transport.writelines([_head(STATUS_LINE[status], fields), body])
+        self.transport.writelines([_head(STATUS_LINE[status], fields), *pieces])
         if not keep_alive:
             self.transport.close()
 

@@ -6,19 +6,24 @@ uvicorn and FastAPI.
 """
 
 import asyncio
+from functools import lru_cache
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
-from batchline.models.registry import Registry
-from batchline.options import ServerOptions
+from batchline.rest.coding import JSON, Response
 from batchline.rest.connection import Connection
-from batchline.rest.handler import JSON, Response, RestInference
+from batchline.rest.framing import BodyBuffer
+from batchline.rest.handler import RestInference, RestService
 from batchline.rest.heads import END_OF_HEAD, MAX_HEAD_BYTES, InferHead, read_infer_head
 
-_JSON_REPLY = STATUS_LINE[200] + b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 # Above this, sending the head and the body apart is cheaper than copying them together.
 _MAX_COPIED_BYTES = 1 << 14
+
+
+@lru_cache(1024)
+def _json_head(length: int) -> bytes:
+    return STATUS_LINE[200] + b"content-type: application/json\r\ncontent-length: %d\r\n\r\n" % length
 
 
 class _DirectCycle:
@@ -35,41 +40,40 @@ class _DirectCycle:
 
 
 class DirectConnection(Connection):
-    def __init__(self, *args: Any, registry: Registry, options: ServerOptions, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, service: RestService, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._registry = registry
-        self._options = options
+        self._service = service
+        self._max_bytes = service.options.max_request_bytes
         self._direct_cycle = self.cycle = cast(RequestResponseCycle, _DirectCycle())
         self._inference: RestInference | None = None
-        self._unfinished: InferHead | None = None
-        """The head of a direct request whose body is still arriving."""
-        self._chunks: list[bytes] = []
+        self._unfinished: tuple[InferHead, BodyBuffer] | None = None
+        """A direct request whose body is still arriving."""
         self._missing_bytes = 0
 
     def data_received(self, data: bytes) -> None:
         if self._unfinished:
-            self._read_body(self._unfinished, data)
+            self._read_body(*self._unfinished, memoryview(data))
             return
         head_end = data.find(END_OF_HEAD, 0, MAX_HEAD_BYTES)
         if (
             head_end > 0
             and self.cycle.response_complete
             and not (self.mid_message or self.flow.write_paused)
-            and (head := read_infer_head(data[:head_end]))
-            and head.content_length <= self._options.max_request_bytes
-            and self.gate.admits(head.headers)
+            and (head := read_infer_head(data[:head_end], self._max_bytes))
+            and self.gate.admits(head.framing.headers)
         ):
             cycle = self.cycle = self._direct_cycle
             cycle.response_complete = False
             cycle.keep_alive = head.keep_alive and not self.server_state.lame_duck
-            body = data[head_end + 4 :]
-            if len(body) == head.content_length:
-                self._start(head, body)
+            if len(data) - head_end - 4 == head.content_length:
+                body = data[head_end + 4 :]
+                self._inference = inference = head.kind(self._service, head.framing, body, self._send)
+                inference.begin(head.model, head.version)
             else:
-                self._unfinished, self._missing_bytes = head, head.content_length
+                self._unfinished, self._missing_bytes = (head, BodyBuffer(head.framing)), head.content_length
                 cycle.more_body = True
                 self.upload_began()
-                self._read_body(head, body)
+                self._read_body(*self._unfinished, memoryview(data)[head_end + 4 :])
         else:
             super().data_received(data)
 
@@ -83,26 +87,19 @@ class DirectConnection(Connection):
 
     def upload_ended(self) -> None:
         super().upload_ended()
-        if self._unfinished:
-            self._chunks.clear()
-            self._unfinished = None
+        self._unfinished = None
 
-    def _read_body(self, head: InferHead, data: bytes) -> None:
+    def _read_body(self, head: InferHead, buffer: BodyBuffer, data: memoryview) -> None:
         chunk, pipelined = data[: self._missing_bytes], data[self._missing_bytes :]
-        self._chunks.append(chunk)
-        self._missing_bytes -= len(chunk)
+        self._missing_bytes -= buffer.write(chunk)
         if not self.upload_grew(len(chunk)) or self._missing_bytes:
             return
-        body = b"".join(self._chunks)
         self.upload_ended()
         self._direct_cycle.more_body = False
-        self._start(head, body)
+        self._inference = inference = head.kind(self._service, head.framing, buffer.body(), self._send)
+        inference.begin(head.model, head.version)
         if pipelined and head.keep_alive:
-            super().data_received(pipelined)
-
-    def _start(self, head: InferHead, body: bytes) -> None:
-        self._inference = inference = head.kind(self._options, head.headers, body, self._send)
-        inference.start(self._registry, head.model, head.version)
+            super().data_received(bytes(pipelined))
 
     def _send(self, response: Response) -> None:
         cycle, transport = self._direct_cycle, self.transport
@@ -111,8 +108,14 @@ class DirectConnection(Connection):
         if transport.is_closing():
             return
         status, headers, body = response
-        if headers is JSON and status == 200 and cycle.keep_alive and len(body) < _MAX_COPIED_BYTES:
-            transport.write(_JSON_REPLY % (len(body), body))
+        if (
+            headers is JSON
+            and type(body) is bytes
+            and status == 200
+            and cycle.keep_alive
+            and len(body) < _MAX_COPIED_BYTES
+        ):
+            transport.write(_json_head(len(body)) + body)
         else:
             self.write_response(response, keep_alive=cycle.keep_alive)
         self.last_active = self.loop.time()

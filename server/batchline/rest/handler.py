@@ -1,27 +1,32 @@
 """REST inference. The FastAPI route and the direct path both hand their requests to this."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import Any, TypeAlias
 
 import orjson
 
 from batchline.dialects.amdinfer import strings
-from batchline.dialects.amdinfer.callers import HTTP_AGENT
-from batchline.inference import Inference
+from batchline.inference import Inference, for_caller
+from batchline.models.model import Model
+from batchline.models.registry import Registry
+from batchline.offload import Offload
 from batchline.options import ServerOptions
+from batchline.rest import coding
+from batchline.rest.coding import JSON, Response, Writer
+from batchline.rest.framing import MAX_TEXT_ON_LOOP, Body, Framing
 from batchline_protos.codecs import compression
-from batchline_protos.codecs.rest_reply import encode_reply
+from batchline_protos.codecs.rest_reply import encode_reply, text_bytes
 from batchline_protos.codecs.rest_request import decode_request
-from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, shown
+from batchline_protos.errors import AbandonedError, BatchlineError, TooLargeError, UnavailableError
 from batchline_protos.messages import Reply, Request
 
-Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
-Response: TypeAlias = tuple[int, Headers, bytes]
-"""The status, every header but Content-Length, and the body."""
+Parser: TypeAlias = Callable[[Any], Any]
+Encoded: TypeAlias = Response | Coroutine[None, None, Response]
 
-# With a charset added, kserve's client drops an error's message.
-JSON: Headers = ((b"content-type", b"application/json"),)
-_JSON_LENGTH = b"inference-header-content-length"
 _STATUSES = {
     "invalid": 400,
     "unauthorized": 401,
@@ -42,84 +47,157 @@ def error_response(error: BatchlineError) -> Response:
     return status, _ERROR_HEADERS.get(status, JSON), orjson.dumps({"error": str(error)})
 
 
-class RestInference(Inference[Response]):
-    __slots__ = ("_binary_outputs", "_body", "_headers", "_options", "_send")
+class RestService:
+    """What all of a server's REST inferences share."""
+
+    def __init__(self, registry: Registry, options: ServerOptions) -> None:
+        self.registry = registry
+        self.options = options
+        self.offload = Offload()
+        self._unparsed_bytes = 0
+
+    async def parse(self, parser: Parser, body: Body, content_coding: str) -> Any:
+        """In a child process, unless the body inflates to little."""
+        limit, max_waiting = self.options.max_request_bytes, self.options.max_upload_bytes
+        read = partial(coding.read, parser, bytes(body), content_coding)
+        if len(body) <= MAX_TEXT_ON_LOOP:
+            if limit <= MAX_TEXT_ON_LOOP:
+                return read(limit)
+            with suppress(TooLargeError):
+                return read(MAX_TEXT_ON_LOOP)
+        if self._unparsed_bytes and self._unparsed_bytes + len(body) > max_waiting:
+            raise UnavailableError(f"over {max_waiting} bytes are waiting to be parsed (--max-upload-bytes)")
+        self._unparsed_bytes += len(body)
+        try:
+            return await self.offload.run(partial(read, limit))
+        finally:
+            self._unparsed_bytes -= len(body)
+
+
+class RestInference(Inference[Encoded]):
+    """The Open Inference Protocol. A dialect has its own `parser`, `decode` and `encode`."""
+
+    __slots__ = ("_binary_outputs", "_body", "_framing", "_parsing", "_send", "_service", "_task")
 
     transport = "http"
 
     def __init__(
-        self,
-        options: ServerOptions,
-        headers: Mapping[bytes, bytes],
-        body: bytes | None,
-        send: Callable[[Response], None],
+        self, service: RestService, framing: Framing, body: Body, send: Callable[[Response], None]
     ) -> None:
-        """Header names are in lower case. `body` is None if it was too large to read."""
-        self._options = options
-        self._headers = headers
+        self._service = service
+        self._framing = framing
         self._body = body
         self._send = send
+        self._task: asyncio.Task[None] | None = None
+        """That which waits for a large body to be parsed, or a large reply to be written."""
+        self._parsing: list[Any] | None = None
+        """Holds what came of parsing, if that was done before `start`."""
         self.request_id = ""
-        self.from_amdinfer = headers.get(b"user-agent") == HTTP_AGENT
+        self.from_amdinfer = framing.from_amdinfer
 
-    async def prepare(self, query: bytes) -> None:
-        """For work that must leave the loop before `start`. The direct path does not call it."""
+    def begin(self, name: str, version: str) -> None:
+        if self._framing.is_light:
+            self.start(self._service.registry, name, version, perf_counter())
+        else:
+            self._job = None
+            self._task = asyncio.create_task(self._parse_and_start(name, version, perf_counter()))
+
+    def abandon(self) -> None:
+        if task := self._task:
+            # A task that is cancelled before its first step never runs, and so would never answer.
+            task.get_loop().call_soon(task.cancel)
+        super().abandon()
+
+    def caller_headers(self) -> Mapping[bytes, bytes]:
+        return self._framing.headers
+
+    # Reading
+
+    def parser(self, model: Model) -> Parser:
+        """What reads a whole body. It may be run in a child process, so it must pickle."""
+        json_length = self._framing.json_length
+        if (self.from_amdinfer or model.declared.lenient) and json_length is None:
+            return partial(strings.decode_json_request, model.facts.signature)
+        return partial(decode_request, model.facts.signature, json_length)
 
     def decode(self) -> Request:
-        body, self._body, headers = self._body, None, self._headers
-        if body is None or b"content-encoding" in headers:
-            body = self._whole(body)
-        json_length = _json_length(headers[_JSON_LENGTH]) if _JSON_LENGTH in headers else None
-        if (self.from_amdinfer or self.model.declared.lenient) and json_length is None:
-            body = strings.read_json_strings(body)
-        request, self._binary_outputs = decode_request(body, json_length, self.model.facts.signature)
+        parsed: tuple[Request, frozenset[str]] = self._parsed()
+        request, self._binary_outputs = parsed
         if self._binary_outputs and not request.outputs and (front := self.model.front) and front.task:
             # The caller wants every output as binary data, and a picture's or a text's have other names.
             self._binary_outputs |= frozenset(front.pipeline().facts.signature.outputs_by_name)
         return request
 
-    def encode(self, reply: Reply) -> Response:
-        model = self.model
-        body, json_length = encode_reply(
-            model.name, model.version, self.request_id, reply, self._binary_outputs
-        )
-        headers = JSON
-        if json_length is not None:
-            headers = ((b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % json_length))
-        elif self.from_amdinfer:
-            body = strings.write_json_strings(body)
-        return self._compressed(headers, body) if self._options.compress_replies else (200, headers, body)
+    def _parsed(self) -> Any:
+        if self._parsing is None:
+            body, self._body = self._body, b""
+            return self.parser(self.model)(body)
+        if isinstance(parsed := self._parsing.pop(), BatchlineError):
+            raise parsed
+        return parsed
 
-    def respond(self, answer: Response | BatchlineError, trace_headers: Mapping[str, str]) -> None:
-        response = answer if isinstance(answer, tuple) else error_response(answer)
+    async def _parse_and_start(self, name: str, version: str, received: float) -> None:
+        """A fault waits for `decode`, where it is counted against the model."""
+        body, self._body = self._body, b""
+        try:
+            if fault := self._framing.fault:
+                raise fault[0](fault[1])
+            self._parsing = [await self._parse_early(name, version, body)]
+        except asyncio.CancelledError:
+            self._parsing = [AbandonedError("the caller stopped waiting")]
+        except Exception as error:
+            self._parsing = [for_caller(error)]
+        self._task = None
+        self.start(self._service.registry, name, version, received)
+
+    async def _parse_early(self, name: str, version: str, body: Body) -> Any:
+        parser = self.parser(self._service.registry.find(name, version))
+        return await self._service.parse(parser, body, self._framing.coding)
+
+    # Answering
+
+    def encode(self, reply: Reply) -> Encoded:
+        model, binary = self.model, self._binary_outputs
+        fields = model.name, model.version, self.request_id, reply, binary
+        if binary or self.from_amdinfer or self._service.options.compress_replies:
+            encode = strings.encode_json_reply if self.from_amdinfer else encode_reply
+            return self._written(partial(encode, *fields), reply, binary)
+        if text_bytes(reply.outputs) > MAX_TEXT_ON_LOOP:
+            return self._written(partial(encode_reply, *fields), reply)
+        return 200, JSON, encode_reply(*fields)[0]
+
+    def _written(self, writer: Writer, reply: Reply, binary: frozenset[str] = frozenset()) -> Encoded:
+        """Compressed only if both the server and the caller want that."""
+        accepted = self._framing.headers.get(b"accept-encoding", b"").decode("latin-1")
+        wanted = compression.accepted_coding(accepted) if self._service.options.compress_replies else None
+        outputs = {name: each for name, each in reply.outputs.items() if wanted or name not in binary}
+        if text_bytes(outputs) > MAX_TEXT_ON_LOOP:
+            return self._service.offload.run(partial(coding.write, writer, wanted, whole=True))
+        return coding.write(writer, wanted)
+
+    def respond(self, answer: Encoded | BatchlineError, trace_headers: Mapping[str, str]) -> None:
+        if not isinstance(answer, tuple):
+            if not isinstance(answer, BatchlineError):
+                self._task = asyncio.create_task(self._respond_later(answer, trace_headers))
+                return
+            answer = self.error_response(answer)
         if trace_headers:
-            status, headers, body = response
+            status, headers, body = answer
             added = [(name.encode(), value.encode()) for name, value in trace_headers.items()]
-            response = status, (*headers, *added), body
-        self._send(response)
+            answer = status, (*headers, *added), body
+        self._send(answer)
 
-    def caller_headers(self) -> Mapping[str, str]:
-        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._headers.items()}
+    error_response = staticmethod(error_response)
 
-    def _whole(self, body: bytes | None) -> bytes:
-        """Inflated, and within the limit."""
-        limit = self._options.max_request_bytes
-        if body is None:
-            raise TooLargeError(f"the body is over the limit of {limit} bytes (--max-request-bytes)")
-        return compression.inflate(body, self._headers.get(b"content-encoding", b"").decode("latin-1"), limit)
-
-    def _compressed(self, headers: Headers, body: bytes) -> Response:
-        """Only if both the server and the caller want that."""
-        accepted = self._headers.get(b"accept-encoding", b"").decode("latin-1")
-        if self._options.compress_replies and (coding := compression.accepted_coding(accepted)):
-            return 200, (*headers, (b"content-encoding", coding.encode())), compression.deflate(body, coding)
-        return 200, headers, body
-
-
-def _json_length(header: bytes) -> int:
-    if not (header.strip().isdigit() and len(header) < 20):
-        came = shown(header.decode("latin-1"))
-        raise InvalidInputError(
-            f"expected Inference-Header-Content-Length to be a number of bytes, got {came}"
-        )
-    return int(header)
+    async def _respond_later(
+        self, writing: Coroutine[None, None, Response], headers: Mapping[str, str]
+    ) -> None:
+        answer: Response | BatchlineError
+        try:
+            answer = await writing
+        except asyncio.CancelledError:
+            answer = AbandonedError("the caller stopped waiting")
+        except Exception as error:
+            answer = for_caller(error)
+        self._task = None
+        self.respond(answer, headers)

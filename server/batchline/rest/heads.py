@@ -8,6 +8,7 @@ import httptools
 from msgspec import Struct
 
 from batchline.dialects import openai
+from batchline.rest.framing import JSON_LENGTH, Framing, framing_of
 from batchline.rest.handler import RestInference
 
 END_OF_HEAD = b"\r\n\r\n"
@@ -22,8 +23,7 @@ class InferHead(Struct, frozen=True, gc=False):
     kind: type[RestInference]
     model: str
     version: str
-    headers: dict[bytes, bytes]
-    """Shared by every request with this head, and so never changed."""
+    framing: Framing
     content_length: int
     keep_alive: bool
 
@@ -48,7 +48,7 @@ class _HeadReader:
 
 
 @lru_cache(maxsize=1024)
-def read_infer_head(head: bytes) -> InferHead | None:
+def read_infer_head(head: bytes, max_bytes: int) -> InferHead | None:
     """`head` runs up to the first blank line. None if it is anything unusual."""
     line = _REQUEST_LINE.match(head)
     path = line and line[1].isascii() and _INFER_PATH.fullmatch(unquote(line[1]))
@@ -59,7 +59,10 @@ def read_infer_head(head: bytes) -> InferHead | None:
         content_length = int(reader.headers.get(b"content-length", 0))
     except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError):
         return None
-    if not _UNUSUAL_HEADERS.isdisjoint(reader.headers):
+    if not _UNUSUAL_HEADERS.isdisjoint(reader.headers) or content_length > max_bytes:
         return None
+    if not path[1]:
+        reader.headers.pop(JSON_LENGTH, None)
     kind = RestInference if path[1] else openai.Embeddings
-    return InferHead(kind, path[1] or "", path[2] or "", reader.headers, content_length, reader.keep_alive)
+    framing = framing_of(reader.headers, content_length, max_bytes)
+    return InferHead(kind, path[1] or "", path[2] or "", framing, content_length, reader.keep_alive)

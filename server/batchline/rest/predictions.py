@@ -1,22 +1,22 @@
 """`/predictions`: pictures or texts in, and a plain answer for each out."""
 
 import asyncio
+from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from batchline.inference import for_caller
-from batchline.models.registry import Registry
-from batchline.options import ServerOptions
-from batchline.rest import handler
+from batchline.models.model import Model
 from batchline.rest.answers import infer
+from batchline.rest.framing import Body
+from batchline.rest.handler import Encoded, Parser, RestInference, RestService
 from batchline.tasks.answers import encode_predictions
 from batchline.tasks.front import task_of
 from batchline.tasks.uploads import Upload, read_upload
 from batchline_protos import messages
-from batchline_protos.errors import BatchlineError
 
-_MAX_BYTES_READ_ON_LOOP = 1 << 17
+_BLANKS = b" \t\r\n\xef\xbb\xbf"
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _BODY = {
     "requestBody": {
@@ -30,37 +30,34 @@ _BODY = {
 }
 
 
-class _Prediction(handler.RestInference):
-    _upload: Upload | BatchlineError
+class _Prediction(RestInference):
+    def __init__(self, query: bytes, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._query = query
 
-    async def prepare(self, query: bytes) -> None:
-        is_small = (
-            len(self._body or b"") <= _MAX_BYTES_READ_ON_LOOP and b"content-encoding" not in self._headers
-        )
-        self._upload = self._read(query) if is_small else await asyncio.to_thread(self._read, query)
+    def parser(self, model: Model) -> Parser:
+        content_type = self._framing.headers.get(b"content-type", b"")
+        return partial(read_upload, content_type=content_type, query=self._query)
 
-    def _read(self, query: bytes) -> Upload | BatchlineError:
-        """A fault waits for `decode`, where it is counted against the model."""
-        body, self._body = self._body, None
-        try:
-            return read_upload(self._whole(body), self._headers.get(b"content-type", b""), query)
-        except Exception as error:
-            return for_caller(error)
+    async def _parse_early(self, name: str, version: str, body: Body) -> Any:
+        if self._framing.coding or bytes(body[:256]).lstrip(_BLANKS).startswith((b"{", b"[", b'"')):
+            return await super()._parse_early(name, version, body)
+        # A picture or a form is only searched and sliced, which costs less than sending it to a child.
+        return await asyncio.to_thread(self.parser(self._service.registry.find(name, version)), body)
 
     def decode(self) -> messages.Request:
-        self._task = task_of(self.model)
-        if isinstance(self._upload, BatchlineError):
-            raise self._upload
-        request = self._upload.request(self._task.takes)
+        self._model_task = task_of(self.model)
+        upload: Upload = self._parsed()
+        request = upload.request(self._model_task.takes)
         self._count = max(map(len, request.inputs.values()))
         return request
 
-    def encode(self, reply: messages.Reply) -> handler.Response:
-        body = encode_predictions(self.model.name, self.model.version, self._task, reply, self._count)
-        return self._compressed(handler.JSON, body)
+    def encode(self, reply: messages.Reply) -> Encoded:
+        fields = self.model.name, self.model.version, self._model_task.gives, reply, self._count
+        return self._written(partial(encode_predictions, *fields), reply)
 
 
-def prediction_routes(registry: Registry, options: ServerOptions) -> APIRouter:
+def prediction_routes(service: RestService) -> APIRouter:
     routes = APIRouter(prefix="/predictions")
 
     @routes.post("/{name}", openapi_extra=_BODY)
@@ -68,6 +65,6 @@ def prediction_routes(registry: Registry, options: ServerOptions) -> APIRouter:
     @routes.post("/{name}/versions/{version}", include_in_schema=False)
     @routes.put("/{name}", include_in_schema=False)  # `curl -T`
     async def predictions(name: str, request: Request) -> Response:
-        return await infer(_Prediction, registry, options, name, request)
+        return await infer(partial(_Prediction, request.scope["query_string"]), service, name, request)
 
     return routes

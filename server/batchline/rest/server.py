@@ -12,11 +12,11 @@ from fastapi import FastAPI
 from batchline.access.gate import Gate
 from batchline.access.tls import server_context
 from batchline.listening import listening_socket
-from batchline.models.registry import Registry
 from batchline.options import ServerOptions
 from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
 from batchline.rest.guard import guarded
+from batchline.rest.handler import RestService
 
 
 class _Uvicorn(uvicorn.Server):
@@ -27,12 +27,12 @@ class _Uvicorn(uvicorn.Server):
 
 class RestServer:
     def __init__(
-        self, app: FastAPI, gate: Gate, options: ServerOptions, port: int, registry: Registry | None = None
+        self, app: FastAPI, gate: Gate, options: ServerOptions, port: int, service: RestService | None = None
     ) -> None:
-        """With a registry it is the main port, where inference takes the direct path. Without, it is the port
+        """With a service it is the main port, where inference takes the direct path. Without, it is the port
         for metrics and probes, whose callers need no certificate."""
-        purpose = "HTTP" if registry else "metrics"
-        protocol = partial(DirectConnection, registry=registry, options=options) if registry else Connection
+        purpose = "HTTP" if service else "metrics"
+        protocol = partial(DirectConnection, service=service) if service else Connection
         config = uvicorn.Config(
             guarded(app, gate),
             interface="asgi3",
@@ -47,7 +47,7 @@ class RestServer:
             timeout_keep_alive=options.keep_alive_seconds,
         )
         config.load()
-        config.ssl = server_context(options, "http/1.1", checks_callers=registry is not None)
+        config.ssl = server_context(options, "http/1.1", checks_callers=service is not None)
         self._uvicorn = _Uvicorn(config)
         self._socket = listening_socket(options, port, purpose)
         self.url = f"{'https' if config.ssl else 'http'}://{options.address(self._socket.getsockname()[1])}"

@@ -3,15 +3,14 @@
 import numpy as np
 import orjson
 
-from batchline.tasks.task import Task
 from batchline_protos.codecs.rest_reply import nested, text_or_base64
 from batchline_protos.messages import Reply
 
 
-def encode_predictions(name: str, version: str, task: Task, reply: Reply, count: int) -> bytes:
+def encode_predictions(name: str, version: str, gives: str, reply: Reply, count: int) -> bytes:
     """`count` is the number of items. An output without a row for each is given whole to each."""
     predictions: list[object]
-    if task.gives == "labels":
+    if gives == "labels":
         predictions = [
             [{"label": label, "score": nested(np.asarray(score))} for label, score in zip(*row, strict=True)]
             for row in zip(reply["label"], reply["score"], strict=True)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import entry_points, version
 
 from opentelemetry import propagate
@@ -13,14 +13,16 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import (
     Link,
-    NonRecordingSpan,
     Span,
     SpanKind,
     StatusCode,
     Tracer,
+    get_current_span,
     set_span_in_context,
 )
 
+from batchline.telemetry.sampling import Presampler
+from batchline.telemetry.tracing import CallerHeaders
 from batchline_batching.job import Job
 from batchline_protos.errors import BatchlineError, SetupError
 
@@ -43,7 +45,11 @@ class OtelTracing:
     def __init__(self) -> None:
         defaults = {"service.name": "batchline", "service.version": version("batchline")}
         resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
-        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        sampler = TracerProvider(shutdown_on_exit=False).sampler
+        self._presampler = Presampler(sampler)
+        self._provider = TracerProvider(
+            sampler, resource, shutdown_on_exit=False, id_generator=self._presampler
+        )
         # A batch serves many traces, so its span is the root of its own. It is kept whenever one of its
         # requests is, whatever the sampler would say, or links would lead nowhere.
         batch_provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False)
@@ -54,10 +60,17 @@ class OtelTracing:
         self._tracer = self._provider.get_tracer("batchline")
         self._batch_tracer = batch_provider.get_tracer("batchline")
 
+    def drops(self, headers: CallerHeaders) -> bool:
+        return self._presampler.drops(headers)
+
     def begin(
-        self, model: str, transport: str, headers: Mapping[str, str], received: float
-    ) -> "_RequestTrace":
-        caller = propagate.extract(headers)
+        self, model: str, transport: str, headers: CallerHeaders, received: float
+    ) -> "_RequestTrace | None":
+        caller = propagate.extract({_text(name): _text(value) for name, value in headers.items()})
+        if not get_current_span(caller).get_span_context().is_valid and self._presampler.drops_orphan(
+            headers
+        ):
+            return None
         timeline = _Timeline()
         span = self._tracer.start_span(
             f"infer {model}".strip(),
@@ -66,12 +79,12 @@ class OtelTracing:
             {"batchline.model": model, "batchline.transport": transport},
             start_time=timeline.epoch_ns(received),
         )
-        return _RequestTrace(self._batch_tracer, span, timeline, received)
+        return _RequestTrace(self._batch_tracer, span, timeline, received) if span.is_recording() else None
 
     def batch_ran(
         self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool
     ) -> None:
-        traces: list[_RequestTrace] = [job.trace for job in jobs if job.trace.span.is_recording()]
+        traces: list[_RequestTrace] = [job.trace for job in jobs if job.trace]
         if not traces:
             return
         timeline = _Timeline()
@@ -108,14 +121,12 @@ class _RequestTrace:
         self._started = self._finished = 0.0
 
     def step(self, model: str, received: float) -> "_RequestTrace":
-        span: Span = NonRecordingSpan(self.span.get_span_context())
-        if self.span.is_recording():
-            span = self._tracer.start_span(
-                f"step {model}",
-                set_span_in_context(self.span),
-                attributes={"batchline.model": model},
-                start_time=self._timeline.epoch_ns(received),
-            )
+        span = self._tracer.start_span(
+            f"step {model}",
+            set_span_in_context(self.span),
+            attributes={"batchline.model": model},
+            start_time=self._timeline.epoch_ns(received),
+        )
         return _RequestTrace(self._tracer, span, self._timeline, received)
 
     def ran_in(self, batch: Span, started: float, finished: float) -> None:
@@ -127,16 +138,15 @@ class _RequestTrace:
 
     def end(self, error: BatchlineError | None, request_id: str) -> dict[str, str]:
         context = set_span_in_context(self.span)
-        if self.span.is_recording():
-            if self._batches:
-                self._child("queue", context, self._received, self._started, ())
-                self._child("compute", context, self._started, self._finished, self._batches)
-            self.span.set_attribute("batchline.outcome", error.outcome if error else "success")
-            if request_id:
-                self.span.set_attribute("batchline.request.id", request_id[:_MAX_ID_LENGTH])
-            if error:
-                self.span.set_status(StatusCode.ERROR, str(error))
-            self.span.end(self._timeline.epoch_ns(time.perf_counter()))
+        if self._batches:
+            self._child("queue", context, self._received, self._started, ())
+            self._child("compute", context, self._started, self._finished, self._batches)
+        self.span.set_attribute("batchline.outcome", error.outcome if error else "success")
+        if request_id:
+            self.span.set_attribute("batchline.request.id", request_id[:_MAX_ID_LENGTH])
+        if error:
+            self.span.set_status(StatusCode.ERROR, str(error))
+        self.span.end(self._timeline.epoch_ns(time.perf_counter()))
         headers: dict[str, str] = {}
         propagate.inject(headers, context)
         return headers
@@ -144,6 +154,10 @@ class _RequestTrace:
     def _child(self, name: str, parent: Context, start: float, end: float, links: Sequence[Link]) -> None:
         epoch_ns = self._timeline.epoch_ns
         self._tracer.start_span(name, parent, links=links, start_time=epoch_ns(start)).end(epoch_ns(end))
+
+
+def _text(field: str | bytes) -> str:
+    return field if isinstance(field, str) else field.decode("latin-1")
 
 
 def _exporter(name: str) -> SpanExporter:

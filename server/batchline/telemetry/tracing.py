@@ -3,10 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from batchline_batching.job import Job
 from batchline_protos.errors import BatchlineError, SetupError
+
+CallerHeaders: TypeAlias = Mapping[str, str] | Mapping[bytes, bytes]
+"""Names are in lower case."""
 
 _ENABLING_VARIABLES = (
     "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -24,9 +27,13 @@ class RequestTrace(Protocol):
 
 
 class Tracing(Protocol):
+    def drops(self, headers: CallerHeaders) -> bool:
+        """Quickly rules out most requests that are not sampled. Only the others go on to `begin`."""
+
     def begin(
-        self, model: str, transport: str, headers: Mapping[str, str], received: float
-    ) -> RequestTrace: ...
+        self, model: str, transport: str, headers: CallerHeaders, received: float
+    ) -> RequestTrace | None:
+        """None if the request is not sampled."""
 
     def batch_ran(
         self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool

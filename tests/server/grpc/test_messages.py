@@ -61,6 +61,6 @@ def test_requests_do_not_share_their_parameters():
 def test_a_reply_is_row_major_and_names_its_real_device():
     tensor = np.arange(20_000, dtype="f").reshape(100, 200).T
     reply = Reply({"y": tensor}, "cpu", {"device": "forged", "n": 1})
-    response = grpc.InferResponse.FromString(b"".join(grpc.encode_reply(("m", "1"), "é", reply, "raw")))
+    response = grpc.InferResponse.FromString(b"".join(grpc.encode_reply("m", "1", "é", reply, "raw")))
     assert (response.id, response.raw_output_contents) == ("é", [tensor.tobytes()])
     assert (response.parameters["device"].string_param, response.parameters["n"].int64_param) == ("cpu", 1)

@@ -8,11 +8,25 @@ import msgspec
 from msgspec import Raw
 
 from batchline_protos.codecs.requests import about
+from batchline_protos.codecs.rest_reply import encode_reply
+from batchline_protos.codecs.rest_request import decode_request
+from batchline_protos.messages import Request
+from batchline_protos.signature import Signature
 
 _decode = msgspec.json.decode
 
 
-def read_json_strings(body: bytes) -> bytes:
+def decode_json_request(signature: Signature, body: bytes) -> tuple[Request, frozenset[str]]:
+    return decode_request(signature, None, _read_json_strings(body))
+
+
+def encode_json_reply(*fields: Any) -> tuple[bytes, list[bytes | memoryview]]:
+    """Takes what `encode_reply` does."""
+    text, buffers = encode_reply(*fields)
+    return text if buffers else _write_json_strings(text), buffers
+
+
+def _read_json_strings(body: bytes) -> bytes:
     """Gives each such input the shape [1]. What is wrong with a body is left for its codec to say."""
 
     def shape(tensor: dict[str, Raw]) -> list[int]:
@@ -27,7 +41,7 @@ def read_json_strings(body: bytes) -> bytes:
     return body
 
 
-def write_json_strings(body: bytes) -> bytes:
+def _write_json_strings(body: bytes) -> bytes:
     return _reshaped(body, "outputs", lambda tensor: _measure(_decode(tensor["name"]), _strings(tensor)))
 
 

@@ -9,7 +9,7 @@ from batchline.access.limits import Limits
 from batchline.grpc.http2.headers import OK, RESPONSE, Head, Headers, encoded, status
 from batchline.grpc.http2.messages import PREFIX, MessageReader, inflated
 from batchline.grpc.http2.session import Session
-from batchline.grpc.table import Abandon, Metadata, Payload, Stream, Unary, status_of
+from batchline.grpc.table import Abandon, Metadata, Payload, Pieces, Stream, Unary, status_of
 from batchline.inference import for_caller
 from batchline_protos.errors import BatchlineError, InvalidInputError
 
@@ -172,14 +172,15 @@ class UnaryCall(_Call):
         if not self._is_over:
             self._abandon = abandon
 
-    def _respond(self, answer: bytes | BatchlineError, metadata: Metadata) -> None:
+    def _respond(self, answer: Pieces | BatchlineError, metadata: Metadata) -> None:
         self._abandon = None
         extra = encoded(metadata) if metadata else ()
         if isinstance(answer, BatchlineError):
             self._fail(answer, extra)
         elif not self._is_over:
             self.closed()
-            self._session.send(self._id, RESPONSE + extra, (PREFIX.pack(0, len(answer)), answer), OK + extra)
+            message = b"".join([PREFIX.pack(0, sum(map(len, answer))), *answer])
+            self._session.answer(self._id, RESPONSE + extra, message, OK + extra)
 
 
 class StreamCall(_Call):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import cast
 
 from batchline.access.limits import MIN_BYTES_PER_SECOND, Limits
-from batchline.grpc.http2.headers import Headers
+from batchline.grpc.http2.headers import Headers, read_head
 from batchline.grpc.http2.routing import Router, refused
 from batchline.grpc.http2.session import Receiver, Session
 from batchline.options import ServerOptions
@@ -72,7 +72,9 @@ class Connection(asyncio.BufferedProtocol):
         self._limits = limits
         self._options = options
         self._loop = asyncio.get_running_loop()
-        self._session = Session(self._open_call, self._wake)
+        self._session = Session(self._open_call, self._wake, self._flush)
+        self._last_headers: Headers = ()
+        self._last_head = read_head(())
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._period = min(limits.stall_seconds, options.keep_alive_seconds)
         self._refusal: UnavailableError | None = None
@@ -112,7 +114,9 @@ class Connection(asyncio.BufferedProtocol):
         if self._refusal:
             self.retire(_QUIET_SECONDS)
             return refused(self._session, stream_id, self._refusal)
-        return self._router.open_call(self._session, stream_id, headers)
+        if headers != self._last_headers:
+            self._last_headers, self._last_head = headers, read_head(headers)
+        return self._router.open_call(self._session, stream_id, self._last_head)
 
     def _after(self, name: str, seconds: float, action: Callable[[], None]) -> None:
         if name in self._timers:

@@ -2,7 +2,7 @@
 
 from batchline.access.gate import Gate
 from batchline.grpc.http2.calls import RefusedCall, StreamCall, UnaryCall
-from batchline.grpc.http2.headers import RESPONSE, Headers, read_head, status
+from batchline.grpc.http2.headers import RESPONSE, Head, status
 from batchline.grpc.http2.session import Receiver, Session
 from batchline.grpc.table import MethodTable, Unary, status_of
 from batchline_protos.errors import BatchlineError, UnavailableError, UnsupportedError, shown
@@ -16,8 +16,8 @@ class Router:
         self._gate = gate
         self._max_bytes = max_request_bytes
 
-    def open_call(self, session: Session, stream_id: int, headers: Headers) -> Receiver:
-        head, gate = read_head(headers), self._gate
+    def open_call(self, session: Session, stream_id: int, head: Head) -> Receiver:
+        gate = self._gate
         if head.rejection:
             return RefusedCall(session, stream_id, head.rejection)
         # Never cached with the head, since keys change.
