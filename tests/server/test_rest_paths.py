@@ -7,7 +7,7 @@ import select
 import numpy as np
 import pytest
 
-from batchline.rest.heads import read_infer_head
+from batchline.rest.heads import InferHeads
 from tests import graphs
 from tests.servers import request_bytes, tensor
 
@@ -75,7 +75,7 @@ def test_every_way_in_gives_the_same_reply(server, case):
 
 def test_an_ordinary_request_is_one_for_the_direct_path():
     def is_direct(request):
-        return read_infer_head(request.partition(b"\r\n\r\n")[0], 1 << 30) is not None
+        return InferHeads(1 << 30)[request.partition(b"\r\n\r\n")[0]] is not None
 
     assert all(is_direct(request_bytes(*request)) for _, *request in CASES.values())
     assert not any(is_direct(frame(ECHO, GOOD)) for frame in (by_fastapi, chunked, offering_http2))

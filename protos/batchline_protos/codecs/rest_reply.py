@@ -1,6 +1,7 @@
 """Writes the body of a REST reply: strict JSON with flat data, followed by any binary tensors."""
 
 import base64
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -9,10 +10,11 @@ import orjson
 from batchline_protos.codecs.raw import raw_view
 from batchline_protos.codecs.requests import about
 from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors
-from batchline_protos.messages import NOTHING, Parameters, Reply
+from batchline_protos.messages import Parameters, Reply
 
 _START_OF_NULL = ord("n")
 _BYTES_PER_VALUE = 8
+_MAX_SMALL_VALUES = 4096
 _MAX_MEASURED_STRINGS = 1 << 16
 
 
@@ -20,20 +22,29 @@ def encode_reply(
     model: str, version: str, request_id: str, reply: Reply, binary_outputs: frozenset[str]
 ) -> tuple[bytes, list[bytes | memoryview]]:
     """Returns the JSON, and the binary tensors that follow it, which may be the reply's own memory."""
-    if reply.parameters:
-        parts = [_opening.__wrapped__(model, version, reply.device, reply.parameters)]
-    else:
-        parts = [_opening(model, version, reply.device)]
+    opening = _opening.__wrapped__ if reply.parameters else _opening
+    parts = [opening(model, version, reply.device, reply.parameters or None)]
     buffers = []
     for name, tensor in reply.outputs.items():
-        description = _description(name, tensor.dtype, tensor.shape, len(parts) == 1)
+        parts.append(_description(name, tensor.dtype, tensor.shape, len(parts) == 1))
         if name in binary_outputs:
             buffers.append(raw_view(tensor))
-            parts += description, b'"parameters":{"binary_data_size":%d}}' % len(buffers[-1])
+            parts.append(b'"parameters":{"binary_data_size":%d}}' % len(buffers[-1]))
         else:
-            parts += description, b'"data":', _json_data(name, tensor), b"}"
-    parts.append(b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}")
+            parts += b'"data":', _json_data(name, tensor), b"}"
+    parts.append(_closing(request_id))
     return b"".join(parts), buffers
+
+
+def encode_small_reply(model: str, version: str, request_id: str, reply: Reply) -> bytes | None:
+    """The same JSON, sooner, for a reply that is one small tensor of numbers. None for any other."""
+    if len(reply.outputs) != 1 or reply.parameters:
+        return None
+    ((name, tensor),) = reply.outputs.items()
+    start = _start_of_small_reply(model, version, reply.device, name, tensor.dtype, tensor.shape)
+    return start and start + _json_data(name, tensor) + (
+        b"}" + _closing(request_id) if request_id else b"}]}"
+    )
 
 
 def text_bytes(outputs: Tensors) -> int:
@@ -89,12 +100,20 @@ def _json_data(name: str, tensor: Array) -> bytes:
         raise about("output", name, "it holds bytes that are not UTF-8; ask for it as binary data") from None
 
 
+def _closing(request_id: str) -> bytes:
+    return b'],"id":%b}' % orjson.dumps(request_id) if request_id else b"]}"
+
+
 # Most of a small reply is the same each time. These give such parts, as JSON objects that are left open.
 
 
 @lru_cache(maxsize=1024)
-def _opening(model: str, version: str, device: str, parameters: Parameters = NOTHING) -> bytes:
-    fields = {"model_name": model, "model_version": version, "parameters": {**parameters, "device": device}}
+def _opening(model: str, version: str, device: str, parameters: Parameters | None) -> bytes:
+    fields = {
+        "model_name": model,
+        "model_version": version,
+        "parameters": {**(parameters or {}), "device": device},
+    }
     return orjson.dumps(fields)[:-1] + b',"outputs":['
 
 
@@ -102,3 +121,12 @@ def _opening(model: str, version: str, device: str, parameters: Parameters = NOT
 def _description(name: str, dtype: DType, shape: Shape, is_first: bool) -> bytes:
     fields = orjson.dumps({"name": name, "datatype": DATATYPES[dtype], "shape": shape})[:-1]
     return b"%b%b," % (b"" if is_first else b",", fields)
+
+
+@lru_cache(maxsize=4096)
+def _start_of_small_reply(
+    model: str, version: str, device: str, name: str, dtype: DType, shape: Shape
+) -> bytes | None:
+    if dtype.hasobject or math.prod(shape) > _MAX_SMALL_VALUES:
+        return None
+    return _opening(model, version, device, None) + _description(name, dtype, shape, True) + b'"data":'

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from time import monotonic
 from typing import Any
 
 import httptools
@@ -24,7 +25,7 @@ class Connection(HttpToolsProtocol):
         self.gate = gate
         self.mid_message = False
         """Whether uvicorn's parser has begun a request and not reached its end."""
-        self.last_active = self.loop.time()
+        self.last_active = monotonic()
         self._running_cycle: RequestResponseCycle | None = None
         self._head_bytes: int | None = None
         """None unless a head is being read."""
@@ -179,7 +180,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         self._unset_keepalive_if_required()
-        self.last_active = self.loop.time()
+        self.last_active = monotonic()
 
     def _look_later(self) -> None:
         """One timer for the connection's whole life replaces a timer for each request."""
@@ -202,7 +203,7 @@ class Connection(HttpToolsProtocol):
                 self.transport.close()  # It was answered before its body.
             else:
                 self._turn_away(InvalidInputError("the request came too slowly (--stall-seconds)"), 408)
-        elif self.loop.time() - self.last_active >= self.timeout_keep_alive and (
+        elif monotonic() - self.last_active >= self.timeout_keep_alive and (
             not self.cycle or self.cycle.response_complete
         ):
             self.transport.close()

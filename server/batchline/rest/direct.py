@@ -7,6 +7,7 @@ uvicorn and FastAPI.
 
 import asyncio
 from functools import lru_cache
+from time import monotonic
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
@@ -15,7 +16,7 @@ from batchline.rest.coding import JSON, Response
 from batchline.rest.connection import Connection
 from batchline.rest.framing import BodyBuffer
 from batchline.rest.handler import RestInference, RestService
-from batchline.rest.heads import END_OF_HEAD, MAX_HEAD_BYTES, InferHead, read_infer_head
+from batchline.rest.heads import END_OF_HEAD, InferHead, InferHeads
 
 # Above this, sending the head and the body apart is cheaper than copying them together.
 _MAX_COPIED_BYTES = 1 << 14
@@ -40,10 +41,10 @@ class _DirectCycle:
 
 
 class DirectConnection(Connection):
-    def __init__(self, *args: Any, service: RestService, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, service: RestService, heads: InferHeads, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._service = service
-        self._max_bytes = service.options.max_request_bytes
+        self._heads = heads
         self._direct_cycle = self.cycle = cast(RequestResponseCycle, _DirectCycle())
         self._inference: RestInference | None = None
         self._unfinished: tuple[InferHead, BodyBuffer] | None = None
@@ -54,28 +55,25 @@ class DirectConnection(Connection):
         if self._unfinished:
             self._read_body(*self._unfinished, memoryview(data))
             return
-        head_end = data.find(END_OF_HEAD, 0, MAX_HEAD_BYTES)
-        if (
-            head_end > 0
-            and self.cycle.response_complete
-            and not (self.mid_message or self.flow.write_paused)
-            and (head := read_infer_head(data[:head_end], self._max_bytes))
-            and self.gate.admits(head.framing.headers)
-        ):
-            cycle = self.cycle = self._direct_cycle
-            cycle.response_complete = False
-            cycle.keep_alive = head.keep_alive and not self.server_state.lame_duck
-            if len(data) - head_end - 4 == head.content_length:
-                body = data[head_end + 4 :]
-                self._inference = inference = head.kind(self._service, head.framing, body, self._send)
-                inference.begin(head.model, head.version)
-            else:
-                self._unfinished, self._missing_bytes = (head, BodyBuffer(head.framing)), head.content_length
-                cycle.more_body = True
-                self.upload_began()
-                self._read_body(*self._unfinished, memoryview(data)[head_end + 4 :])
-        else:
+        if self.mid_message or self.flow.write_paused or not self.cycle.response_complete:
             super().data_received(data)
+            return
+        head_bytes, has_ended, body = data.partition(END_OF_HEAD)
+        head = self._heads[head_bytes] if has_ended else None
+        if not (head and self.gate.admits(head.framing.headers)):
+            super().data_received(data)
+            return
+        cycle = self.cycle = self._direct_cycle
+        cycle.response_complete = False
+        cycle.keep_alive = head.keep_alive and not self.server_state.lame_duck
+        if len(body) == head.content_length:
+            self._inference = inference = head.kind(self._service, head.framing, body, self._send)
+            inference.begin(head.model, head.version)
+        else:
+            self._unfinished, self._missing_bytes = (head, BodyBuffer(head.framing)), head.content_length
+            cycle.more_body = True
+            self.upload_began()
+            self._read_body(*self._unfinished, memoryview(body))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -118,6 +116,6 @@ class DirectConnection(Connection):
             transport.write(_json_head(len(body)) + body)
         else:
             self.write_response(response, keep_alive=cycle.keep_alive)
-        self.last_active = self.loop.time()
+        self.last_active = monotonic()
         if self.pipeline:
             self.on_response_complete()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import orjson
 
@@ -19,7 +19,7 @@ from batchline.rest import coding
 from batchline.rest.coding import JSON, Response, Writer
 from batchline.rest.framing import MAX_TEXT_ON_LOOP, Body, Framing
 from batchline_protos.codecs import compression
-from batchline_protos.codecs.rest_reply import encode_reply, text_bytes
+from batchline_protos.codecs.rest_reply import encode_reply, encode_small_reply, text_bytes
 from batchline_protos.codecs.rest_request import decode_request
 from batchline_protos.errors import AbandonedError, BatchlineError, TooLargeError, UnavailableError
 from batchline_protos.messages import Reply, Request
@@ -121,9 +121,15 @@ class RestInference(Inference[Encoded]):
         return partial(decode_request, model.facts.signature, json_length)
 
     def decode(self) -> Request:
-        parsed: tuple[Request, frozenset[str]] = self._parsed()
-        request, self._binary_outputs = parsed
-        if self._binary_outputs and not request.outputs and (front := self.model.front) and front.task:
+        model = self.model
+        if self._parsing or self.from_amdinfer or model.declared.lenient:
+            request, self._binary_outputs = cast("tuple[Request, frozenset[str]]", self._parsed())
+        else:
+            body, self._body = self._body, b""
+            request, self._binary_outputs = decode_request(
+                model.facts.signature, self._framing.json_length, body
+            )
+        if self._binary_outputs and not request.outputs and (front := model.front) and front.task:
             # The caller wants every output as binary data, and a picture's or a text's have other names.
             self._binary_outputs |= frozenset(front.pipeline().facts.signature.outputs_by_name)
         return request
@@ -158,13 +164,12 @@ class RestInference(Inference[Encoded]):
 
     def encode(self, reply: Reply) -> Encoded:
         model, binary = self.model, self._binary_outputs
-        fields = model.name, model.version, self.request_id, reply, binary
-        if binary or self.from_amdinfer or self._service.options.compress_replies:
-            encode = strings.encode_json_reply if self.from_amdinfer else encode_reply
-            return self._written(partial(encode, *fields), reply, binary)
-        if text_bytes(reply.outputs) > MAX_TEXT_ON_LOOP:
-            return self._written(partial(encode_reply, *fields), reply)
-        return 200, JSON, encode_reply(*fields)[0]
+        is_usual = not (binary or self.from_amdinfer or self._service.options.compress_replies)
+        if is_usual and (text := encode_small_reply(model.name, model.version, self.request_id, reply)):
+            return 200, JSON, text
+        encode = strings.encode_json_reply if self.from_amdinfer else encode_reply
+        writer = partial(encode, model.name, model.version, self.request_id, reply, binary)
+        return self._written(writer, reply, binary)
 
     def _written(self, writer: Writer, reply: Reply, binary: frozenset[str] = frozenset()) -> Encoded:
         """Compressed only if both the server and the caller want that."""

@@ -1,7 +1,6 @@
 """Recognises the HTTP head of an ordinary inference request. Callers repeat theirs, so each is read once."""
 
 import re
-from functools import lru_cache
 from urllib.parse import unquote
 
 import httptools
@@ -12,8 +11,9 @@ from batchline.rest.framing import JSON_LENGTH, Framing, framing_of
 from batchline.rest.handler import RestInference
 
 END_OF_HEAD = b"\r\n\r\n"
-MAX_HEAD_BYTES = 8192
 
+_MAX_HEAD_BYTES = 8192
+_MAX_HEADS = 1024
 _INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer|" + openai.PATH)
 _REQUEST_LINE = re.compile(rb"POST ([^ ?#]+) HTTP/1\.1\r\n")
 _UNUSUAL_HEADERS = frozenset({b"expect", b"transfer-encoding", b"upgrade", b"origin", b"sec-fetch-site"})
@@ -47,9 +47,22 @@ class _HeadReader:
         self.keep_alive = self._parser.should_keep_alive()
 
 
-@lru_cache(maxsize=1024)
-def read_infer_head(head: bytes, max_bytes: int) -> InferHead | None:
-    """`head` runs up to the first blank line. None if it is anything unusual."""
+class InferHeads(dict[bytes, InferHead | None]):
+    """By the bytes up to the first blank line. None for anything unusual."""
+
+    def __init__(self, max_body_bytes: int) -> None:
+        self._max_body_bytes = max_body_bytes
+
+    def __missing__(self, head: bytes) -> InferHead | None:
+        if len(head) > _MAX_HEAD_BYTES:
+            return None
+        if len(self) >= _MAX_HEADS:
+            self.clear()
+        read = self[head] = _read(head, self._max_body_bytes)
+        return read
+
+
+def _read(head: bytes, max_bytes: int) -> InferHead | None:
     line = _REQUEST_LINE.match(head)
     path = line and line[1].isascii() and _INFER_PATH.fullmatch(unquote(line[1]))
     if not path:

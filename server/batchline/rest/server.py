@@ -17,6 +17,7 @@ from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
 from batchline.rest.guard import guarded
 from batchline.rest.handler import RestService
+from batchline.rest.heads import InferHeads
 
 
 class _Uvicorn(uvicorn.Server):
@@ -32,7 +33,8 @@ class RestServer:
         """With a service it is the main port, where inference takes the direct path. Without, it is the port
         for metrics and probes, whose callers need no certificate."""
         purpose = "HTTP" if service else "metrics"
-        protocol = partial(DirectConnection, service=service) if service else Connection
+        heads = InferHeads(options.max_request_bytes)
+        protocol = partial(DirectConnection, service=service, heads=heads) if service else Connection
         config = uvicorn.Config(
             guarded(app, gate),
             interface="asgi3",

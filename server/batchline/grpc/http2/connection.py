@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import cast
 
 from batchline.access.limits import MIN_BYTES_PER_SECOND, Limits
@@ -82,7 +83,7 @@ class Connection(asyncio.BufferedProtocol):
         self._written_bytes = 0
         self._sent_at_last_look = (0, False)
         """The bytes that had left, and whether more were waiting."""
-        self._heard_at = self._busy_at = self._loop.time()
+        self._heard_at = self._busy_at = monotonic()
         self._asked_at: float | None = self._heard_at
         """Since when the peer has owed its greeting or an answer to a ping."""
         self._is_mid_frame = False
@@ -134,11 +135,11 @@ class Connection(asyncio.BufferedProtocol):
         data = self._group.read_buffer[:nbytes]
         self._is_mid_frame = not self._session.receive(data)
         if not self._is_mid_frame:
-            self._heard_at, self._asked_at = self._loop.time(), None
+            self._heard_at, self._asked_at = monotonic(), None
         elif self._session.is_over and not self._written_bytes and bytes(data[:3]) != b"PRI":
             self._transport.write(_NOT_HTTP2)
         if self._session.is_over:
-            self._busy_at = self._loop.time()
+            self._busy_at = monotonic()
             self._end()
 
     def pause_writing(self) -> None:
@@ -160,7 +161,7 @@ class Connection(asyncio.BufferedProtocol):
         self._is_flush_due = False
         session = self._session
         if session.calls:
-            self._busy_at = self._loop.time()
+            self._busy_at = monotonic()
         while not (self._is_paused or self._is_ending or self._transport.is_closing()):
             data = session.output(_CHUNK_BYTES)
             self._written_bytes += len(data)
@@ -190,8 +191,8 @@ class Connection(asyncio.BufferedProtocol):
         """Anything that the peer sends to a closed socket resets it, which destroys replies on their way.
         A peer that is awake closes first, and one that has long been idle is not waited for."""
         if self._transport.get_write_buffer_size():
-            self._busy_at = self._loop.time()
-        if (remaining := self._busy_at + _LINGER_SECONDS - self._loop.time()) > 0:
+            self._busy_at = monotonic()
+        if (remaining := self._busy_at + _LINGER_SECONDS - monotonic()) > 0:
             self._after("linger", remaining, self._close_when_read)
         else:
             self._transport.close()
@@ -217,7 +218,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _check_alive(self) -> None:
         """A peer can't answer a ping from within a frame, so this also finds one that never ends a frame."""
-        now = self._loop.time()
+        now = monotonic()
         if self._asked_at is not None:
             # Timers may be a little early.
             if now - self._asked_at > self._limits.stall_seconds - self._period / 2:
