@@ -37,9 +37,9 @@ class Client:
         return _call_grpc(self.port, message) if self.speaks_grpc else call_http(self.port, "POST", message)
 
 
-def call_http(port: int, method: str, message: Message) -> bytes:
+def call_http(port: int, method: str, message: Message, extra_s: float = 0) -> bytes:
     try:
-        with closing(http.client.HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
+        with closing(http.client.HTTPConnection(HOST, port, timeout=TIMEOUT_S + extra_s)) as connection:
             connection.request(method, message.path, message.body, message.headers)
             response = connection.getresponse()
             reply = response.read()

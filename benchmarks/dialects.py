@@ -48,8 +48,8 @@ class OpenInferenceRest:
         document: dict[str, Any] = {
             "inputs": [_describe(name, array) | self._contents(array) for name, array in request.items()]
         }
-        if self.priority is not None:
-            document["parameters"] = {"priority": self.priority}
+        if parameters := self.parameters():
+            document["parameters"] = parameters
         head = _to_json(document)
         if not self.binary:
             return Message(path, JSON_HEADERS, head)
@@ -59,6 +59,9 @@ class OpenInferenceRest:
     def decode(self, reply: bytes) -> np.ndarray:
         (output,) = orjson.loads(reply)["outputs"]
         return np.array(output["data"], np.float32).reshape(output["shape"])
+
+    def parameters(self) -> dict[str, object]:
+        return {} if self.priority is None else {"priority": self.priority}
 
     def _contents(self, array: np.ndarray) -> dict[str, Any]:
         return {"parameters": {"binary_data_size": array.nbytes}} if self.binary else {"data": array.ravel()}

@@ -1,5 +1,6 @@
 """The ONNX graphs under test. Generated weights are seeded, so every machine gets the same models."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -74,6 +75,13 @@ def pool() -> onnx.ModelProto:
     graph = Builder()
     graph.average_channels("x")
     return graph.model(IMAGE_SHAPE, IMAGE_SHAPE[0])
+
+
+def tile() -> onnx.ModelProto:
+    """Repeats a small input to the size of an image, so it measures encoding and moving a reply."""
+    graph, width = Builder(), math.prod(IMAGE_SHAPE)
+    graph.node("Tile", "x", graph.node("Constant", value_ints=[1, width // FEATURES]))
+    return graph.model([FEATURES], width)
 
 
 def resnet() -> onnx.ModelProto:

@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ class Load:
         ]
         self._first = messages[0]
         self._bodies = [self._write_body(place, message) for place, message in enumerate(messages)]
+        self._routes = [message.path for message in messages]
 
     def run(self, seconds: int) -> Measurement:
         return self._run_h2load(seconds) if self._client.speaks_grpc else self._run_wrk(seconds)
@@ -51,7 +53,8 @@ class Load:
     def _run_wrk(self, seconds: int) -> Measurement:
         script = Path(__file__).with_name("wrk.lua")
         program = ["wrk", f"-d{seconds}", f"--timeout={TIMEOUT_S}", f"--script={script}"]
-        return read_wrk(self._generate(program, seconds, "--", *self._bodies))
+        posts = chain.from_iterable(zip(self._routes, self._bodies, strict=True))
+        return read_wrk(self._generate(program, seconds, "--", *posts))
 
     def _run_h2load(self, seconds: int) -> Measurement:
         (body,) = self._bodies

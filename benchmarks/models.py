@@ -37,6 +37,11 @@ class Model:
             unfinished.replace(path)
         return path
 
+    @property
+    def engine_path(self) -> Path:
+        """What plain ONNX Runtime loads."""
+        return self.path
+
     @cached_property
     def load_requests(self) -> list[Tensors]:
         """What the load generator cycles through. Values don't affect speed, so one shape needs one."""
@@ -45,7 +50,7 @@ class Model:
     @cached_property
     def examples(self) -> list[tuple[Tensors, np.ndarray]]:
         """Requests and their answers. They differ from each other and from the load, so a mix-up shows."""
-        session = onnxruntime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(self.engine_path, providers=["CPUExecutionProvider"])
         return [(request, session.run(None, request)[0]) for request in self._draw(CHECKED_REQUESTS, seed=2)]
 
     def _draw(self, count: int, seed: int) -> list[Tensors]:
@@ -75,6 +80,7 @@ def _text(shortest: int, longest: int, random: np.random.Generator) -> Tensors:
 
 MLP = Model(graphs.mlp, _features)
 POOL = Model(graphs.pool, _image)
+TILE = Model(graphs.tile, _features)
 RESNET = Model(graphs.resnet, _image)
 MINILM = Model(graphs.minilm, partial(_text, 8, 128), lengths_vary=True)
 MINILM_SHORT = Model(graphs.minilm, partial(_text, 4, 24), lengths_vary=True)

@@ -38,6 +38,8 @@ class Command:
             ).stdout
         except subprocess.CalledProcessError as error:
             raise BenchmarkError(f"{' '.join(self._arguments[:8])} failed: {error.stderr}") from error
+        except subprocess.TimeoutExpired as error:
+            raise BenchmarkError(f"{' '.join(self._arguments[:8])} took over {timeout_s} s") from error
 
     @contextmanager
     def running(self, log: Path) -> Iterator[psutil.Popen]:

@@ -34,12 +34,14 @@ class Report:
     """All have the same keys, which head the columns."""
     faults: list[str] = field(default_factory=list)
     """Batchline's errors and wrong answers. Any of them fails the run; being slow does not."""
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        table = [list(self.rows[0]), *([_format(cell) for cell in row.values()] for row in self.rows)]
+        table = [list(row) for row in self.rows[:1]] + [list(map(_format, row.values())) for row in self.rows]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        return "\n".join([self.title, *lines, *(f"  FAULT: {fault}" for fault in self.faults)])
+        remarks = [f"  {note}" for note in self.notes] + [f"  FAULT: {fault}" for fault in self.faults]
+        return "\n".join([self.title, *lines, *remarks])
 
 
 def announce(progress: str) -> None:

@@ -5,7 +5,7 @@ import sysconfig
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -21,6 +21,7 @@ from benchmarks.models import Model
 from benchmarks.processes import Command
 
 BATCHLINE = Path(sysconfig.get_path("scripts")) / "batchline"
+READINESS = Message("/v2/health/ready", {}, b"")
 
 _START_TIMEOUT_S = 60
 
@@ -52,6 +53,9 @@ class Server(ABC):
             return Client(deployment.grpc_port, OpenInferenceGrpc(name))
         return Client(deployment.http_port, OpenInferenceRest(name, binary=transport is Transport.BINARY))
 
+    def require_ready(self, deployment: Deployment) -> None:  # noqa: B027
+        """Raises RequestError while a server that has begun to answer is still loading other models."""
+
     @property
     def name(self) -> str:
         return type(self).__name__
@@ -77,7 +81,13 @@ class Batchline(Server):
         flags = [
             f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None
         ]
-        return Command([BATCHLINE, "serve", deployment.model.path, *flags])
+        return Command([BATCHLINE, "serve", *self.model_paths(deployment), *flags])
+
+    def model_paths(self, deployment: Deployment) -> list[Path]:
+        return [deployment.model.path]
+
+    def require_ready(self, deployment: Deployment) -> None:
+        call_http(deployment.http_port, "GET", READINESS)
 
 
 @dataclass(frozen=True)
@@ -89,9 +99,12 @@ class Running:
     start_s: float
     """From launch to the first answer."""
 
-    def statistics(self) -> dict[str, Any]:
-        """The model's entry in Triton's statistics extension."""
-        query = Message(f"/v2/models/{self.deployment.model.name}/stats", {}, b"")
+    def successes(self, model_name: str | None = None) -> int:
+        return int(self.statistics(model_name)["inference_stats"]["success"]["count"])
+
+    def statistics(self, model_name: str | None = None) -> dict[str, Any]:
+        """A model's entry in Triton's statistics extension; by default, the deployment's model."""
+        query = Message(f"/v2/models/{model_name or self.deployment.model.name}/stats", {}, b"")
         entry: dict[str, Any] = orjson.loads(call_http(self.deployment.http_port, "GET", query))[
             "model_stats"
         ][0]
@@ -112,19 +125,21 @@ def serving(server: Server, model: Model, transport: Transport, core: int | None
         launched = time.monotonic()
         with command.running(log) as process:
             try:
-                _wait_for_answer(client, message, process)
+                _retry(lambda: client.send(message), process)
+                start_s = time.monotonic() - launched
+                _retry(lambda: server.require_ready(deployment), process)
             except RequestError as error:
                 raise BenchmarkError(f"{server} did not start: {error}\n{log.read_text()[-2000:]}") from error
-            yield Running(server, deployment, process, client, time.monotonic() - launched)
+            yield Running(server, deployment, process, client, start_s)
             if (status := process.poll()) is not None:
                 raise BenchmarkError(f"{server} died with status {status}\n{log.read_text()[-2000:]}")
 
 
-def _wait_for_answer(client: Client, message: Message, process: psutil.Popen) -> None:
+def _retry(request: Callable[[], object], process: psutil.Popen) -> None:
     deadline = time.monotonic() + _START_TIMEOUT_S
     while True:
         try:
-            client.send(message)
+            request()
             return
         except RequestError:
             if process.poll() is not None or time.monotonic() > deadline:

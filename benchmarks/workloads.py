@@ -1,15 +1,19 @@
 """The workloads, and the settings that each peer may choose from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks.comparison import Workload
 from benchmarks.dialects import Transport
 from benchmarks.embeddings import EMBEDDING_WORKLOADS
 from benchmarks.models import MINILM, MINILM_SHORT, MLP, POOL, RESNET
+from benchmarks.peers.bare import BareEngine
 from benchmarks.peers.mosec import Mosec
 from benchmarks.peers.triton import Triton
 from benchmarks.processes import CORES
 from benchmarks.servers import Server
+
+BARE_ENGINE = "bare engine"
 
 _ALL = len(CORES)
 
@@ -29,11 +33,29 @@ _LARGE: dict[str, Sequence[Server]] = {
     "Triton": _TRITON_LARGE,
 }
 
+
+def against_bare_engine(workload: Workload) -> Workload:
+    grid = [
+        *(BareEngine(workers=_ALL, batch=batch, window=workload.connections) for batch in (1, 2, 4)),
+        BareEngine(threads=_ALL, spin=True),
+    ]
+    # A run's last, unfinished batches count against a server, so it has to hold many of them.
+    return replace(workload, rivals={BARE_ENGINE: grid}, least_seconds=3)
+
+
 WORKLOADS = {
     "w1": Workload(
-        "MLP", MLP, Transport.JSON, 64, {"mosec": _MOSEC_CROWDED, "Triton": _TRITON_CROWDED}, pinned=True
+        "MLP",
+        MLP,
+        Transport.JSON,
+        64,
+        {"mosec": _MOSEC_CROWDED, "Triton": _TRITON_CROWDED},
+        pinned=True,
+        native_speedup=1.5,
     ),
-    "w2": Workload("MLP", MLP, Transport.GRPC, 64, {"Triton": _TRITON_CROWDED}, pinned=True),
+    "w2": Workload(
+        "MLP", MLP, Transport.GRPC, 64, {"Triton": _TRITON_CROWDED}, pinned=True, native_speedup=1.9
+    ),
     "w3": Workload(
         "MLP",
         MLP,
@@ -41,9 +63,12 @@ WORKLOADS = {
         1,
         {"mosec": [Mosec()], "Triton": [Triton(), Triton(batch=32)]},
         pinned=True,
+        native_speedup=1 / 0.55,
     ),
-    "w4-json": Workload("Image into a pooling layer", POOL, Transport.JSON, 8, _LARGE),
-    "w4-binary": Workload("Image into a pooling layer", POOL, Transport.BINARY, 8, _LARGE),
+    "w4-json": Workload("Image into a pooling layer", POOL, Transport.JSON, 8, _LARGE, native_speedup=1),
+    "w4-binary": Workload(
+        "Image into a pooling layer", POOL, Transport.BINARY, 8, _LARGE, native_speedup=1.8
+    ),
     "w4-grpc": Workload("Image into a pooling layer", POOL, Transport.GRPC, 8, {"Triton": _TRITON_LARGE}),
     "w5": Workload(
         "MiniLM with 8-128 tokens",
@@ -58,6 +83,7 @@ WORKLOADS = {
             ],
             "Triton": [Triton(workers=_ALL), Triton(threads=_ALL), Triton(workers=_ALL, batch=8)],
         },
+        native_speedup=1,
     ),
     "w5-short": Workload(
         "MiniLM with 4-24 tokens",
@@ -86,3 +112,5 @@ WORKLOADS = {
         },
     ),
 } | EMBEDDING_WORKLOADS
+
+WORKLOADS |= {f"{name}-bare": against_bare_engine(WORKLOADS[name]) for name in ("w5", "resnet")}

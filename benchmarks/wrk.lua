@@ -1,10 +1,11 @@
--- POSTs the files named on the command line in turn, and ends with one line of JSON.
+-- Takes pairs of a route and a file, POSTs them in turn, and ends with one line of JSON.
 
-function init(paths)
+function init(words)
   wrk.method = "POST"
   local messages = {}
-  for place, path in ipairs(paths) do
-    local file = assert(io.open(path, "rb"))
+  for place = 1, #words / 2 do
+    wrk.path = words[2 * place - 1]
+    local file = assert(io.open(words[2 * place], "rb"))
     wrk.body = file:read("*a")
     file:close()
     messages[place] = wrk.format()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from benchmarks import HOST
 from benchmarks.dialects import Message
+from benchmarks.servers import READINESS
 
 _CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
@@ -23,6 +24,9 @@ def serialize(method: str, message: Message) -> bytes:
     headers = message.headers | {"Host": HOST, "Content-Length": str(len(message.body))}
     lines = [f"{method} {message.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
     return "\r\n".join([*lines, "", ""]).encode() + message.body
+
+
+HEALTH_CHECK = serialize("GET", READINESS)
 
 
 class Connections:

@@ -15,8 +15,8 @@ import uvloop
 from benchmarks import BenchmarkError
 from benchmarks.answers import Outcome, judge
 from benchmarks.comparison import Effort, enter
-from benchmarks.dialects import Message, OpenInferenceRest
-from benchmarks.experiments.connections import Connections, Reply, serialize
+from benchmarks.dialects import OpenInferenceRest
+from benchmarks.experiments.connections import HEALTH_CHECK, Connections, Reply, serialize
 from benchmarks.processes import resident_mib
 from benchmarks.report import Cell, Report
 from benchmarks.servers import Batchline, Running
@@ -96,7 +96,6 @@ class Flood:
     async def _watch(self, seconds: int) -> dict[str, Cell]:
         dialect = OpenInferenceRest(self._model.name, priority=1)
         urgent_requests = [serialize("POST", dialect.encode(request)) for request, _ in self._model.examples]
-        health_request = serialize("GET", Message("/v2/health/ready", {}, b""))
         first_mib = resident_mib(self._running.process)
         batches_before, compute_ms_before = await asyncio.to_thread(self._batch_totals)
 
@@ -104,7 +103,7 @@ class Flood:
         started, cpu_before_s = time.monotonic(), time.process_time()
         async with asyncio.timeout(seconds + _FILL_TIMEOUT_S):
             health, urgent = await asyncio.gather(
-                self._probe([health_request], _HEALTH_PAUSE_S, until=started + seconds),
+                self._probe([HEALTH_CHECK], _HEALTH_PAUSE_S, until=started + seconds),
                 self._probe(urgent_requests, _URGENT_PAUSE_S, until=started + seconds),
             )
         elapsed_s, cpu_s = time.monotonic() - started, time.process_time() - cpu_before_s

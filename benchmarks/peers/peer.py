@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from benchmarks import WORKSPACE
 from benchmarks.dialects import Transport
+from benchmarks.machine import interpreter_key
 from benchmarks.models import Model
 from benchmarks.processes import Command
 from benchmarks.report import announce
@@ -35,8 +36,8 @@ class Peer(Server):
     """Whether texts of different lengths are padded into one batch, or only equal ones are joined."""
 
     def environment(self) -> Path:
-        """The peer's virtual environment, with our version of ONNX Runtime; made on first use."""
-        folder = WORKSPACE / "environments" / f"{self.name.lower()}-{PYTHON_VERSION}"
+        """The peer's virtual environment, with our interpreter and ONNX Runtime; made on first use."""
+        folder = WORKSPACE / "environments" / f"{self.name.lower()}-{interpreter_key()}"
         packages = [*self.requirements, f"onnxruntime=={version('onnxruntime')}"]
         receipt = folder / "installed.txt"
         if not receipt.exists() or receipt.read_text().split() != packages:
@@ -50,7 +51,7 @@ class Peer(Server):
     def handler_variables(self, deployment: Deployment) -> dict[str, str]:
         """Passes the settings to the handler, which reads them in `engine.py`."""
         settings = asdict(self) | {
-            "model_path": str(deployment.model.path),
+            "model_path": str(deployment.model.engine_path),
             "binary": deployment.transport is Transport.BINARY,
             "inputs": [
                 {"name": name, "dtype": dtype, "shape": [1, *row_shape]}

@@ -26,9 +26,9 @@ class Engine:
         self._lengths_vary = -1 in SETTINGS["inputs"][0]["shape"]
 
     def run(self, requests: list[Tensors]) -> list[np.ndarray]:
-        """Takes requests of one row each, and returns their answers in order."""
+        """Takes requests of one row each, computes every output, and returns the first of each request."""
         if len(requests) == 1:
-            return self._session.run(["y"], requests[0])
+            return self._session.run(None, requests[0])[:1]
         if not self._lengths_vary:
             return self._run_joined(_stack(requests))
         if SETTINGS["pad"]:
@@ -36,7 +36,7 @@ class Engine:
         return self._run_by_length(requests)
 
     def _run_joined(self, batch: Tensors) -> list[np.ndarray]:
-        return list(self._session.run(["y"], batch)[0][:, np.newaxis])
+        return list(self._session.run(None, batch)[0][:, np.newaxis])
 
     def _run_by_length(self, requests: list[Tensors]) -> list[np.ndarray]:
         groups = defaultdict(list)
