@@ -62,7 +62,7 @@ def _draw_score(axes: Axes, place: int, score: Score) -> None:
     if score.estimated:
         _draw_spread(axes, place + 0.29, score.estimated)
         axes.plot(score.estimated.median, place + 0.29, **_ESTIMATE_MARK)
-        caption += f"\nestimate {score.estimated.median:.2f}x"
+        caption += f"\nnative Triton: est. {score.estimated.median:.2f}x"
     axes.text(1.02, place, caption, transform=axes.get_yaxis_transform(), va="center", fontsize=9)
 
 

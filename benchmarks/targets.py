@@ -17,7 +17,7 @@ class Verdict(Enum):
     MET = "met"
     MISSED = "missed"
     UNDECIDED = "undecided"
-    """A rival that might have changed it did not finish, or Batchline's answers were at fault."""
+    """It was skipped, a rival that might have changed it did not finish, or Batchline was at fault."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from benchmarks.servers import Batchline
 from benchmarks.workloads import WORKLOADS
 
-PLAIN = "plain w1"
+PLAIN = "plain small REST"
 AGAINST_PLAIN = replace(
     WORKLOADS["w1"], rivals={PLAIN: [Batchline()]}, rival_connections=WORKLOADS["w1"].connections
 )

@@ -56,5 +56,5 @@ def test_chart_shows_figures_and_gaps(tmp_path: Path) -> None:
     file = tmp_path / "chart.svg"
     draw([score(TWICE_THE_BEST, measured), score(TWICE_THE_BEST, {})], "a machine", file)
     assert ElementTree.parse(file).getroot().tag.endswith("svg")
-    for caption in ("2.50x, missed", "estimate 1.25x", "not measured", "a machine"):
+    for caption in ("2.50x, missed", "est. 1.25x", "not measured", "a machine"):
         assert caption in file.read_text()
