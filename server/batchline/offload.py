@@ -19,6 +19,7 @@ from contextlib import suppress
 from types import MappingProxyType
 from typing import IO, Any, TypeVar
 
+from batchline.allocator import reuse_large_blocks
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.errors import BatchlineError, TooLargeError, UnavailableError
 
@@ -108,6 +109,7 @@ def serve() -> None:
     """The child's main program. It ignores the signals that stop the server, which needs it to drain."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    reuse_large_blocks()
     requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:

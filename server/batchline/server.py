@@ -14,6 +14,7 @@ from uvicorn.loops.auto import auto_loop_factory
 
 from batchline.access.gate import Gate
 from batchline.access.origins import is_loopback
+from batchline.allocator import reuse_large_blocks
 from batchline.announcement import announce
 from batchline.dialects.amdinfer.service import AmdinferService
 from batchline.grpc.methods import method_table
@@ -95,6 +96,7 @@ async def serve_models(
             gc.freeze()
             # Requests in flight pass the default threshold all the time, and are freed without its help.
             gc.set_threshold(_YOUNG_OBJECTS)
+            reuse_large_blocks()
             announce(registry, rest.url, needs_key=gate.keys.required)
             # Ctrl-C comes from a person, and no balancer needs time to notice it.
             grace_seconds = options.grace_seconds if await first_signal == signal.SIGTERM else 0

@@ -180,7 +180,7 @@ class UnaryCall(_Call):
         elif not self._is_over:
             self.closed()
             message = b"".join([PREFIX.pack(0, sum(map(len, answer))), *answer])
-            self._session.answer(self._id, RESPONSE + extra, message, OK + extra)
+            self._session.send(self._id, RESPONSE + extra, (message,), OK + extra)
 
 
 class StreamCall(_Call):

@@ -50,17 +50,10 @@ def _nothing(*_: object) -> Any:
 class Session:
     """Sending never raises: ngh2 may know that a stream has closed before its event has been handled."""
 
-    def __init__(
-        self,
-        open_call: Callable[[int, Headers], Receiver],
-        wake: Callable[[], None],
-        flush: Callable[[], None],
-    ) -> None:
-        """When there may be output, `wake` has it taken soon, and `flush` has it taken now."""
+    def __init__(self, open_call: Callable[[int, Headers], Receiver], wake: Callable[[], None]) -> None:
+        """`wake` is called when there may be output."""
         self._open_call = open_call
         self._wake = wake
-        self._flush = flush
-        self._is_receiving = False
         self._h2 = ngh2.Connection(ngh2.Role.SERVER, _CONFIGURATION)
         self._h2.initiate_connection(_SETTINGS)
         self._h2.set_local_window_size(_CONNECTION_WINDOW_BYTES)
@@ -75,20 +68,15 @@ class Session:
 
     # Input and output
 
-    def receive(self, data: memoryview) -> bool:
+    def receive(self, data: bytes | memoryview) -> bool:
         """Whether the bytes completed anything."""
         try:
             self._h2.receive_data(data)
+            if self._h2.want_write:
+                self._wake()
         except ngh2.NGH2Error:
             self.close()
-        self._is_receiving = True
-        try:
-            has_events = self._dispatch()
-        finally:
-            self._is_receiving = False
-        if not self.is_over and self._h2.want_write:
-            self._wake()
-        return has_events
+        return self._dispatch()
 
     def output(self, max_bytes: int) -> bytes:
         """Less than `max_bytes` only if that is all for now."""
@@ -114,7 +102,7 @@ class Session:
         while self.calls:
             self.calls.popitem()[1].closed()
         # A cycle with the connection would keep unsent replies until a garbage collection.
-        self._open_call = self._wake = self._flush = _nothing
+        self._open_call = self._wake = _nothing
 
     def _dispatch(self) -> bool:
         events: list[Any] = self._h2.events()
@@ -160,7 +148,7 @@ class Session:
         """Lets the caller send that many more."""
         try:
             self._h2.acknowledge_received_data(nbytes, stream_id)
-            if not self._is_receiving and self._h2.want_write:
+            if self._h2.want_write:
                 self._wake()
         except ngh2.NGH2Error:
             pass
@@ -181,20 +169,6 @@ class Session:
         if stream_id in self._backlogs:
             self._backlogs[stream_id] += sum(map(len, body))
         self._wake()
-
-    def answer(self, stream_id: int, headers: Headers, message: bytes, trailers: Headers) -> None:
-        """A unary call's whole reply. With no other call to share a write with, it leaves at once."""
-        h2 = self._h2
-        try:
-            h2.send_response(stream_id, headers)
-            h2.send_data(stream_id, message)
-            h2.send_trailers(stream_id, trailers)
-        except ngh2.NGH2Error:
-            return
-        if len(self.calls) == 1 and not self._is_receiving:
-            self._flush()
-        else:
-            self._wake()
 
     def send_only(self, stream_id: int, headers: Headers) -> None:
         with suppress(ngh2.NGH2Error):

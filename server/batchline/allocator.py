@@ -1,0 +1,9 @@
+"""Tuning for the C allocator."""
+
+_REUSED_BYTES = 16 << 20
+
+
+def reuse_large_blocks() -> None:
+    """glibc gives large freed blocks back to the system, and faulting them in again can cost more than
+    parsing. Once it has seen a block freed, it keeps smaller ones, up to twice that size in each arena."""
+    bytes(_REUSED_BYTES)
