@@ -50,8 +50,16 @@ def as_tensor(value: object) -> Array:
         array = np.array(value, dtype=object)
     if array.dtype.kind not in "OSUT":
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
-    for item in items:
-        if not isinstance(item, bytes):
-            raise InvalidInputError(f"expected an object array to hold bytes or text, got {shown(item)}")
-    return np.array(items, dtype=object).reshape(array.shape)
+    items = array.ravel().tolist()
+    types = set(map(type, items))
+    if types != {bytes}:
+        items = map(str.encode if types == {str} else _as_bytes, items)
+    return np.fromiter(items, object, array.size).reshape(array.shape)
+
+
+def _as_bytes(item: object) -> bytes:
+    if isinstance(item, bytes):
+        return item
+    if isinstance(item, str):
+        return item.encode()
+    raise InvalidInputError(f"expected an object array to hold bytes or text, got {shown(item)}")

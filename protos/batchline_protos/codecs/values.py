@@ -1,6 +1,7 @@
 """Tensors from nested Python lists: the thorough route, which can say exactly what is wrong."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, chain
 from operator import mul
@@ -19,14 +20,14 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 def tensor_from_values(values: object, dtype: DType, shape: Shape | None = None) -> Array:
     """`values` may be flat, or nested along any of the axes. Without `shape`, the nesting is the shape."""
-    leaves, nesting = _flatten(values)
+    leaves, types, nesting = _flatten(values)
     shape = nesting if shape is None else shape
     check_count(len(leaves), shape)
     if leaves and not {*accumulate(nesting, mul)} <= {1, *accumulate(shape, mul)}:
         raise InvalidInputError(
             f"expected data that is flat or nested as {list(shape)}, got it nested as {list(nesting)}"
         )
-    return _convert(leaves, dtype).reshape(shape)
+    return _convert(leaves, types, dtype).reshape(shape)
 
 
 def as_strict_json(text: bytes) -> bytes:
@@ -39,8 +40,9 @@ def bare_constant(name: str) -> object:
     return {"number": name}
 
 
-def _flatten(values: object) -> tuple[list[Any], Shape]:
-    level: list[Any] = [values]
+def _flatten(values: object) -> tuple[Sequence[Any], set[type], Shape]:
+    """The leaves, their types, and how they were nested."""
+    level: Sequence[Any] = [values]
     nesting: list[int] = []
     while (types := set(map(type, level))) & {list, tuple}:
         if not types <= {list, tuple}:
@@ -55,16 +57,20 @@ def _flatten(values: object) -> tuple[list[Any], Shape]:
         if len(nesting) == MAX_RANK:
             raise InvalidInputError(f"expected data nested at most {MAX_RANK} deep, got deeper")
         nesting.append(lengths.pop())
-        level = list(chain.from_iterable(level))
-    return level, tuple(nesting)
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return level, types, tuple(nesting)
 
 
-def _convert(leaves: list[Any], dtype: DType) -> Array:
+def _convert(leaves: Sequence[Any], types: set[type], dtype: DType) -> Array:
     convert = {"O": _string, "b": _boolean, "i": _integer, "u": _integer}.get(dtype.kind, _float)
     wide = np.dtype(np.float64) if convert is _float else dtype
-    if set(map(type, leaves)) <= _PLAIN_TYPES[convert]:
-        with suppress(OverflowError):
-            return narrowed(np.array(leaves, wide), dtype)
+    with suppress(OverflowError, UnicodeError):
+        if convert is _string and types == {str}:
+            return np.fromiter(map(str.encode, leaves), dtype, len(leaves))
+        if convert is _boolean and types == {bool}:
+            return np.frombuffer(bytearray(leaves), dtype)
+        if types <= _PLAIN_TYPES[convert]:
+            return narrowed(np.fromiter(leaves, wide, len(leaves)), dtype)
     flat: Array = np.empty(len(leaves), wide)
     for index, leaf in enumerate(leaves):
         try:
@@ -107,7 +113,7 @@ def _float(leaf: object) -> float:
 # What NumPy converts just as the function would.
 _PLAIN_TYPES: dict[object, set[type]] = {
     _string: {bytes},
-    _boolean: {bool},
+    _boolean: set(),
     _integer: {int},
     _float: {float, int},
 }

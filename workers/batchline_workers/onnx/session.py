@@ -73,7 +73,7 @@ def _to_runtime(name: str, tensor: Array) -> object:
     if tensor.dtype.hasobject:
         # Given bytes, the runtime would take their repr.
         try:
-            return np.array([item.decode() for item in tensor.flat], dtype=object).reshape(tensor.shape)
+            return np.fromiter(map(bytes.decode, tensor.flat), object, tensor.size).reshape(tensor.shape)
         except UnicodeDecodeError:
             raise InvalidInputError(
                 f"input {name!r}: expected UTF-8, as ONNX strings are, got other bytes"
