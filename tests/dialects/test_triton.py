@@ -1,5 +1,7 @@
 """Classification, the `nv_inference_*` metrics, and the refusal of Triton's other extensions."""
 
+import random
+
 import numpy as np
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -35,6 +37,23 @@ def test_ties_keep_their_order_nan_is_last_and_other_outputs_are_untouched(serve
     assert (classes["datatype"], classes["shape"]) == ("BYTES", [1, 3])
     assert classes["data"] == ["1.000000:1", "1.000000:2", "nan:0"]
     assert doubled["data"] == ["NaN", 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("model", "datatype", "choices"),
+    [
+        ("echo", "FP32", range(-3000, 3000)),
+        ("echo", "FP32", [*range(100), "NaN", "-Infinity"]),
+        ("echo", "FP32", ["NaN"] * 200 + [1]),
+        ("integers", "INT8", range(-128, 128)),
+        ("integers", "INT8", [-128]),
+    ],
+)
+def test_a_few_classes_of_many_are_the_first_of_them_all(server, model, datatype, choices):
+    draw = random.Random(0)
+    scores = [draw.choices(choices, k=400) for _ in range(3)]
+    every = np.reshape(classify(server, model, scores, 400, datatype).data, (3, 400))
+    assert classify(server, model, scores, 7, datatype).data == every[:, :7].ravel().tolist()
 
 
 def test_integer_scores_zero_classes_and_empty_rows(server):

@@ -13,6 +13,9 @@ from batchline_protos.datatypes import Array
 from batchline_protos.errors import ModelError
 from batchline_protos.messages import Reply
 
+_LEAST_SELECTED = 512
+"""Fewer scores than this are quicker to sort whole."""
+
 
 def classifier(model: Model, counts: Mapping[str, int]) -> Callable[[Reply], Reply]:
     """`counts` is how many classes are wanted of each output. Raises InvalidInputError for one that holds
@@ -47,9 +50,9 @@ def _has_rows(model: Model, scores: Array) -> bool:
 def _best(rows: Array, count: int, labels: Sequence[str]) -> Array:
     """Equal scores keep their order, and NaN comes last."""
     whole = rows.dtype.kind in "iu"
-    rows = rows if whole else rows.astype(np.float64)
+    rows = rows if whole or rows.itemsize > 2 else rows.astype(np.float32)
     # Negation would wrap the lowest integer around, but inversion reverses the order of them all.
-    order = np.argsort(~rows if whole else -rows, kind="stable")[:, :count]
+    order = _lowest(~rows if whole else -rows, count)
     scores = np.take_along_axis(rows, order, axis=1)
 
     def element(score: float, index: int) -> bytes:
@@ -58,3 +61,17 @@ def _best(rows: Array, count: int, labels: Sequence[str]) -> Array:
 
     elements = list(map(element, scores.ravel().tolist(), order.ravel().tolist()))
     return np.array(elements, dtype=object).reshape(order.shape)
+
+
+def _lowest(keys: Array, count: int) -> Array:
+    """The first `count` columns of a stable sort's order, without sorting the rest."""
+    if keys.size >= _LEAST_SELECTED and count < keys.shape[1] // 4:
+        last = np.partition(keys, count - 1)[:, count - 1, None]
+        rows, columns = np.divmod(np.flatnonzero(keys <= last), keys.shape[1])
+        counts = np.bincount(rows, minlength=len(keys))
+        # Ties make more candidates, and NaN makes none.
+        if counts.min() >= count:
+            order = columns[np.lexsort((keys[rows, columns], rows))]
+            lowest: Array = order[(counts.cumsum() - counts)[:, None] + np.arange(count)]
+            return lowest
+    return np.argsort(keys, kind="stable")[:, :count]
