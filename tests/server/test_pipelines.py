@@ -85,6 +85,15 @@ def test_a_diamond_in_any_order_and_a_pipeline_of_pipelines(folder):
     )
 
 
+def test_a_step_that_two_feed_runs_once_and_only_when_it_is_needed(serve):
+    join = '[[steps]]\nmodel = "pair"\n'
+    server = serve('outputs = ["a", "y"]\n' + step("double", "x", "a") + step("negate", "a", "b") + join)
+    assert outputs(server.infer("flow", tensor([[1, 2]]), outputs=[{"name": "a"}])) == {"a": [2, 4]}
+    assert outputs(server.infer("flow", tensor([[1, 2]]))) == {"a": [2, 4], "y": [4, 8]}
+    counts = [server.metric("batchline_requests_total", model=name) for name in ("double", "negate", "pair")]
+    assert counts == [2, 1, 1]
+
+
 def test_only_the_steps_that_are_needed_run_and_an_error_names_its_step(serve):
     server = serve(step("double", "x", "twice") + step("picky", "x", "same"))
     assert outputs(server.infer("flow", tensor([[-1]]), outputs=[{"name": "twice"}])) == {"twice": [-2]}

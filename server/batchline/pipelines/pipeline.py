@@ -61,7 +61,6 @@ class Pipeline(Composite):
         super().__init__(
             source, ModelFacts(self._wiring.signature, verdict, "ensemble", details=details), observer
         )
-        self._all_outputs = tuple(self.facts.signature.outputs_by_name)
         self._nbytes = 0
         self._closed = False
 
@@ -97,17 +96,15 @@ class Pipeline(Composite):
             raise InvalidInputError("a pipeline has no profile of its own; ask one of its steps")
         job = self._admission.job(request, callback, received, trace)
         job.nbytes += job.rows * self._row_bytes
-        wanted = request.outputs or self._all_outputs
-        legs = self._wiring.route(wanted)
-        models = {leg.node: self._admitting(leg.node) for leg in legs}
+        route = self._wiring.route(request.outputs)
+        models = {node: self._admitting(node) for node in route.nodes}
         if self._closed:
             raise UnavailableError(f"model {self.name!r} is stopping")
         if not promised:
             self._require_room(job)
-        specs = self.facts.signature.outputs_by_name
-        run = Run(job, legs, models, [specs[name] for name in wanted], self._finish, self._names_steps)
+        run = Run(job, models, route.outputs, self._finish, self._names_steps)
         try:
-            run.advance()
+            run.advance(route.first)
         except BatchlineError:
             run.stop()
             raise

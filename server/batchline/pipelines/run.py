@@ -1,6 +1,6 @@
 """One request on its way through a pipeline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -20,7 +20,6 @@ class Run:
     def __init__(
         self,
         job: Job,
-        legs: Sequence[Leg],
         models: Mapping[Node, Model],
         outputs: Sequence[TensorSpec],
         finish: Callable[[Job, Outcome], None],
@@ -28,7 +27,6 @@ class Run:
     ) -> None:
         self._names_steps = names_steps
         self._job = job
-        self._waiting = list(legs)
         self._models = models
         self._outputs = outputs
         self._finish = finish
@@ -38,19 +36,17 @@ class Run:
         self._devices: dict[str, None] = {}
         self._reply_parameters: dict[str, Parameter] = {}
         # The pipeline keeps the time itself.
-        self._parameters = {
-            name: value for name, value in job.request.parameters.items() if name != "timeout"
-        }
+        self._parameters = dict(job.request.parameters) if job.request.parameters else {}
+        self._parameters.pop("timeout", None)
         self._stopped = False
         for model in models.values():
             model.holds += 1
 
-    def advance(self) -> None:
-        """Submits each step whose inputs are there. Raises the refusal of one."""
-        ready = [leg for leg in self._waiting if leg.after <= self._done]
-        self._waiting = [leg for leg in self._waiting if leg not in ready]
-        for leg in ready:
-            self._submit(leg)
+    def advance(self, legs: Sequence[Leg]) -> None:
+        """Submits each of these whose inputs are there. Raises the refusal of one."""
+        for leg in legs:
+            if leg.after <= self._done:
+                self._submit(leg)
 
     def stop(self) -> None:
         """Lets go of the models, and of any step that has not answered."""
@@ -64,16 +60,15 @@ class Run:
         node, whole, now = leg.node, self._job.request, perf_counter()
         model = self._models[node]
         specs = model.facts.signature.inputs_by_name
-        inputs = {
-            own: _fitted(self._values[name], specs.get(own))
-            for own, name in node.inputs.items()
-            if name in self._values
-        }
+        inputs = {}
+        for own, name in node.inputs.items():
+            if (tensor := self._values.get(name)) is not None:
+                inputs[own] = _fitted(tensor, specs.get(own))
         request = Request(inputs, leg.wanted, whole.id, self._parameters)
         trace = self._job.trace.step(model.observer.name or model.name, now) if self._job.trace else None
         try:
             self._running[node] = model.scheduler.submit(
-                request, partial(self._answered, node, trace), now, trace, True
+                request, partial(self._answered, leg, trace), now, trace, True
             )
         except BatchlineError as error:
             model.observer.failed(error, now)
@@ -92,7 +87,8 @@ class Run:
             if own in specs
         )
 
-    def _answered(self, node: Node, trace: RequestTrace | None, outcome: Outcome) -> None:
+    def _answered(self, leg: Leg, trace: RequestTrace | None, outcome: Outcome) -> None:
+        node = leg.node
         del self._running[node]
         if trace:
             trace.end(None if isinstance(outcome, Reply) else outcome, "")
@@ -104,10 +100,11 @@ class Run:
         self._done.add(node)
         for own, tensor in outcome.outputs.items():
             self._values[node.outputs[own]] = tensor
-        self._devices |= dict.fromkeys(outcome.device.split(","))
-        self._reply_parameters |= outcome.parameters
+        self._devices[outcome.device] = None
+        if outcome.parameters:
+            self._reply_parameters |= outcome.parameters
         try:
-            self.advance()
+            self.advance(leg.followers)
         except BatchlineError as error:
             self._finish(self._job, error.with_traceback(None))
             return
@@ -123,7 +120,13 @@ class Run:
         outputs = {
             spec.name: _fitted(values[spec.name], spec) for spec in self._outputs if spec.name in values
         }
-        return Reply(outputs, ",".join(self._devices), self._reply_parameters)
+        return Reply(outputs, joined_devices(self._devices), self._reply_parameters)
+
+
+def joined_devices(devices: Collection[str]) -> str:
+    """Each may itself be a list of several."""
+    text = ",".join(devices)
+    return text if len(devices) == 1 else ",".join(dict.fromkeys(text.split(",")))
 
 
 def _fitted(tensor: Array, spec: TensorSpec | None) -> Array:

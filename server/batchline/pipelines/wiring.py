@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from batchline.options import Step
 from batchline_protos.errors import SetupError
@@ -29,6 +30,17 @@ class Leg:
     wanted: tuple[str, ...]
     """By the model's names."""
     after: frozenset[Node]
+    followers: Sequence["Leg"]
+    """Those that it feeds, in the route's order."""
+
+
+class Route(NamedTuple):
+    """Just the steps that lead to some outputs."""
+
+    nodes: Sequence[Node]
+    first: Sequence[Leg]
+    """Those that wait for no other."""
+    outputs: Sequence[TensorSpec]
 
 
 class Wiring:
@@ -62,14 +74,21 @@ class Wiring:
         self._check_tensors()
         self.route = lru_cache(256)(self._route)
 
-    def _route(self, outputs: tuple[str, ...]) -> list[Leg]:
-        """Just the steps that lead to these outputs, each after those that feed it."""
+    def _route(self, outputs: tuple[str, ...]) -> Route:
+        """No outputs means all of them."""
+        specs = self.signature.outputs_by_name
+        outputs = outputs or tuple(specs)
         needed, legs = set(outputs), []
+        followers: dict[Node, list[Leg]] = {node: [] for node in self._order}
         for node in reversed(self._order):
             if wanted := tuple(own for own, name in node.outputs.items() if name in needed):
-                legs.append(Leg(node, wanted, self._feeders(node)))
+                legs.append(leg := Leg(node, wanted, self._feeders(node), followers[node][::-1]))
+                for feeder in leg.after:
+                    followers[feeder].append(leg)
                 needed.update(node.inputs.values())
-        return legs[::-1]
+        legs.reverse()
+        first = [leg for leg in legs if not leg.after]
+        return Route([leg.node for leg in legs], first, [specs[name] for name in outputs])
 
     def _feeders(self, node: Node) -> frozenset[Node]:
         return frozenset(self._producers[name] for name in node.inputs.values() if name in self._producers)

@@ -16,6 +16,7 @@ import numpy as np
 from batchline.inference import for_caller
 from batchline.models.composite import Composite
 from batchline.models.model import Model
+from batchline.pipelines.run import joined_devices
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.cpus import usable_cpus
 from batchline_batching.job import Callback, Job, end
@@ -135,10 +136,10 @@ class _Pieces:
             return
         if not self._running:
             usage = self._cutting.usage(self._job.request.inputs)
-            self._finish(self._job, Reply(self._outputs, ",".join(self._devices), usage))
+            self._finish(self._job, Reply(self._outputs, joined_devices(self._devices), usage))
 
     def _keep(self, places: list[int], reply: Reply) -> None:
-        self._devices |= dict.fromkeys(reply.device.split(","))
+        self._devices[reply.device] = None
         if len(places) == self._count:
             self._outputs = reply.outputs
             return
