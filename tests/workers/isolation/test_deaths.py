@@ -71,6 +71,14 @@ def test_a_child_lost_while_idle_costs_no_request(isolate, number):
     assert worker.notes("runs") == ["good"]
 
 
+def test_the_limit_holds_while_a_child_leaves_a_large_batch_unread(isolate):
+    worker = isolate(Stateful, run_timeout_seconds=0.5)
+    worker.signal_child(signal.SIGSTOP)
+    os.waitid(os.P_PID, int(*worker.notes("children")), os.WSTOPPED)
+    assert worker.errors("good", rows=[500_000]) == {}
+    assert len(worker.notes("children")) == 2
+
+
 def test_a_request_that_ran_out_of_time_alone_is_not_run_again(isolate):
     worker = isolate(run_timeout_seconds=0.5)
     assert worker.errors("hang") == {0: TIMED_OUT}

@@ -3,11 +3,13 @@
 import io
 import pickle
 import socket
+import struct
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from batchline_protos.errors import BatchlineError
 
 Frame: TypeAlias = list[bytes | memoryview]
 """An encoded message. It refers to its tensors' memory."""
+Value = TypeVar("Value")
 
 _LENGTH_BYTES = 8
 _JOINED_BYTES = 32 * 1024
@@ -25,6 +28,8 @@ _READ_AHEAD_BYTES = 32 * 1024
 _SEND_BUFFER_BYTES = 1024 * 1024
 _LONGEST_TIMEOUT_SECONDS = 2**31 // 1000
 """All that a socket accepts: 24 days."""
+_LATENESS_SECONDS = 0.02
+"""How far a deadline may be overshot, so that most calls can keep the timeout of the one before."""
 
 
 class _Pickler(pickle.Pickler):
@@ -77,13 +82,14 @@ class Channel:
         self._socket = connection
         self._read_ahead_bytes = read_ahead_bytes
         self._ahead = memoryview(b"")
+        self._timeout_seconds = 0.0
         self.deadline: float | None = None
         """On the monotonic clock."""
 
     def send(self, frame: Frame) -> None:
         for part in frame:
-            self._apply_deadline()
-            self._socket.sendall(part)
+            while (sent := self._in_time(self._socket.send, part)) < len(part):
+                part = memoryview(part)[sent:]
 
     def receive(self) -> tuple[Any, Tensors]:
         """The tensors are new, writable arrays."""
@@ -117,8 +123,7 @@ class Channel:
         if sys.platform == "win32":
             connection = socket.fromshare(self.receive()[0])
         else:
-            self._apply_deadline()
-            _, descriptors, _, _ = socket.recv_fds(self._socket, 1, 1)
+            _, descriptors, _, _ = self._in_time(socket.recv_fds, self._socket, 1, 1)
             if not descriptors:
                 raise ConnectionError("no channel came")
             connection = socket.socket(fileno=descriptors[0])
@@ -136,8 +141,7 @@ class Channel:
 
     def _read(self, length: int) -> memoryview:
         if not self._ahead and length < self._read_ahead_bytes:
-            self._apply_deadline()
-            self._ahead = memoryview(self._socket.recv(self._read_ahead_bytes))
+            self._ahead = memoryview(self._in_time(self._socket.recv, self._read_ahead_bytes))
         if length <= len(self._ahead):
             data, self._ahead = self._ahead[:length], self._ahead[length:]
         else:
@@ -149,15 +153,27 @@ class Channel:
             memory[:count] = self._read(count)
             memory = memory[count:]
         while memory:
-            self._apply_deadline()
-            count = self._socket.recv_into(memory)
+            count = self._in_time(self._socket.recv_into, memory)
             if not count:
                 raise ConnectionError("the other end has gone")
             memory = memory[count:]
 
-    def _apply_deadline(self) -> None:
+    def _in_time(self, operation: Callable[..., Value], *arguments: object) -> Value:
         if self.deadline is not None:
-            # Zero would mean something else: not to block.
-            self._socket.settimeout(
-                min(max(self.deadline - time.monotonic(), 1e-6), _LONGEST_TIMEOUT_SECONDS)
-            )
+            left = min(max(self.deadline - time.monotonic(), 1e-6), _LONGEST_TIMEOUT_SECONDS)
+            if not left <= self._timeout_seconds <= left + _LATENESS_SECONDS:
+                self._set_timeout(left + _LATENESS_SECONDS / 2)
+        try:
+            return operation(*arguments)
+        except BlockingIOError:
+            raise TimeoutError from None
+
+    def _set_timeout(self, seconds: float) -> None:
+        """The kernel's own. Python's polls before each operation, and so must win the GIL back twice."""
+        if sys.platform == "win32":
+            value = struct.pack("L", int(seconds * 1000))
+        else:
+            value = struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self._socket.setsockopt(socket.SOL_SOCKET, option, value)
+        self._timeout_seconds = seconds
