@@ -120,17 +120,11 @@ class Worker:
         )
 
     def infer(self, inputs: Tensors) -> Mapping[str, object]:
-        """Named arrays to named arrays. Both are copied, so it may change the first and reuse the second."""
+        """Named arrays to named arrays. It may change the first, and reuse the second in its next call."""
         raise NotImplementedError(f"{type(self).__name__} must define infer or run")
 
     def run(self, batch: Batch) -> Result:
-        outputs = self.infer({name: tensor.copy() for name, tensor in batch.inputs.items()})
-        try:
-            return Result(
-                {name: as_tensor(outputs[name]).copy() for name in batch.outputs if name in outputs}
-            )
-        except InvalidInputError as error:
-            raise ModelError(f"the model returned an output that is not a tensor: {error}") from None
+        return Result(_copied(inferred(self, _copied(batch.inputs), batch.outputs)))
 
     def companions(self) -> Sequence[str]:
         """The other files that the model needs, relative to its folder. A bundle takes them along."""
@@ -157,6 +151,19 @@ class Worker:
 
     def close(self) -> None:
         """Releases everything. Also called after a failed `load`."""
+
+
+def inferred(worker: Worker, inputs: Tensors, wanted: Sequence[str]) -> Tensors:
+    """Copies nothing, so the inputs may be changed, and the outputs hold only until the next call."""
+    outputs = worker.infer(inputs)
+    try:
+        return {name: as_tensor(outputs[name]) for name in wanted if name in outputs}
+    except InvalidInputError as error:
+        raise ModelError(f"the model returned an output that is not a tensor: {error}") from None
+
+
+def _copied(tensors: Tensors) -> Tensors:
+    return {name: tensor.copy() for name, tensor in tensors.items()}
 
 
 class Loaded(NamedTuple):

@@ -2,6 +2,7 @@ import os
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from batchline_protos.errors import ModelError, SetupError
@@ -12,6 +13,29 @@ WAITS_FOR_GATE = f"""{SCRIPTED}
 while os.path.exists(__file__ + ".gate"):
     time.sleep(0.005)
 """
+REUSES_ITS_ARRAYS = """
+import numpy as np
+from batchline import TensorSpec, Worker
+
+class Reuser(Worker):
+    inputs = (TensorSpec("x", "FP32", [-1]),)
+    outputs = (TensorSpec("y", "FP32", [-1]),)
+    kept = np.zeros(100_000, np.float32)
+
+    def infer(self, inputs):
+        inputs["x"] *= 2
+        self.kept[: len(inputs["x"])] = inputs["x"]
+        return {"y": self.kept[: len(inputs["x"])]}
+"""
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_worker_may_change_its_inputs_and_reuse_its_outputs(load, size):
+    model = load(REUSES_ITS_ARRAYS, {}).model
+    sent = [np.full(size, value, np.float32) for value in range(8)]
+    replies = [future.result() for future in [model.submit({"x": x}) for x in sent]]
+    assert [set(reply["y"]) for reply in replies] == [{2 * value} for value in range(8)]
+    assert [set(x) for x in sent] == [{value} for value in range(8)]
 
 
 def test_a_folder_with_a_worker_is_served():

@@ -9,7 +9,7 @@ from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_workers.python.importing import import_model, model_folder
 from batchline_workers.python.kept_sources import KeptSources
-from batchline_workers.worker import Worker, WorkerOptions
+from batchline_workers.worker import Worker, WorkerOptions, inferred
 
 
 class HostedModel(Worker):
@@ -30,9 +30,13 @@ class HostedModel(Worker):
         if not isinstance(facts, ModelFacts):
             name = type(self._inner).__name__
             raise SetupError(f"{name}.load must return its facts, as in `return super().load()`")
+        self._needs_no_copies = type(self._inner).run is Worker.run and facts.concurrency == 1
         return facts
 
     def run(self, batch: Batch) -> Result:
+        if self._needs_no_copies:
+            # The inputs are this process's own, and the outputs are sent before the next call begins.
+            return Result(inferred(self._inner, batch.inputs, batch.outputs))
         return self._inner.run(batch)
 
     def close(self) -> None:
