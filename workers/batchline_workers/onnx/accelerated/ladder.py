@@ -172,19 +172,19 @@ class Ladder(Worker):
 
     def _choose(self, inputs: Tensors, rows_left: int, lengths: Sequence[int | None]) -> Shapes:
         row_counts = [rows for rows in self._rows[::-1] if rows * _LEAST_FILL <= rows_left] or self._rows[:1]
-        fitting = [
-            self._reference.shapes(inputs, rows, length)
-            for length, rows in product(lengths, row_counts)
-            if self._is_worthwhile(rows, length)
-        ]
-        ready = next(filter(self._rungs.is_ready, fitting), None)
-        if ready is None:
-            return self._needed(inputs, self._rows[0], lengths[-1])
-        better, bundled = fitting[: fitting.index(ready)], self.options.bundled
-        # A bundle compiles nothing that it can do without.
-        if better := [shapes for shapes in better if not bundled or shapes in bundled.shapes]:
-            self._rungs.wish(better[0], _DEMAND)
-        return ready
+        better, bundled = None, self.options.bundled
+        for length, rows in product(lengths, row_counts):
+            if not self._is_worthwhile(rows, length):
+                continue
+            shapes = self._reference.shapes(inputs, rows, length)
+            if self._rungs.is_ready(shapes):
+                if better:
+                    self._rungs.wish(better, _DEMAND)
+                return shapes
+            # A bundle compiles nothing that it can do without.
+            if better is None and (not bundled or shapes in bundled.shapes):
+                better = shapes
+        return self._needed(inputs, self._rows[0], lengths[-1])
 
     def _needed(self, inputs: Tensors, rows: int | None, length: int | None) -> Shapes:
         shapes = self._reference.shapes(inputs, rows, length)
