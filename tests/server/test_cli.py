@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import graphs
-from tests.servers import batchline
+from tests.servers import ROOT, batchline
 
 
 def test_the_bare_command_lists_the_commands():
@@ -102,3 +102,12 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     assert name() == "file"
     assert name(BATCHLINE_NAME="variable") == "variable"
     assert name("--name", "flag", BATCHLINE_NAME="variable") == "flag"
+
+
+def test_a_model_on_the_cpu_imports_nothing_for_other_devices():
+    checked = batchline(
+        "serve", ROOT / "examples/iris.onnx", "--check", "--device=cpu", PYTHONPROFILEIMPORTTIME="1"
+    )
+    assert (checked.returncode, "batchline_workers.onnx.cpu" in checked.stderr) == (0, True)
+    for package in ("xmodel.lowering", "onnx.accelerated", "onnx.accounting"):
+        assert f"batchline_workers.{package}" not in checked.stderr

@@ -1,5 +1,6 @@
 """`batchline serve`."""
 
+import gc
 import logging
 import os
 from pathlib import Path
@@ -40,8 +41,13 @@ def serve(
     os.environ.pop("BATCHLINE_API_KEY", None)
     tracing = tracing_from_environment()
 
+    # Imports make many objects that last, and next to no garbage, so collecting would only slow the start.
+    gc.disable()
     from batchline.hub.address import local_path
     from batchline.server import check_models, run_loop, serve_models
+
+    gc.freeze()
+    gc.enable()
 
     paths = list(map(local_path, paths))
     run_loop(check_models(paths, model, options) if check else serve_models(paths, model, options, tracing))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from batchline.models.lifecycle import Entry, State
-from batchline.models.loading import blaming, load_model
+from batchline.models.loading import LoadedModel, blaming, load_model
 from batchline.models.model import Model
 from batchline.models.registry import Registry
 from batchline.models.source import ModelSource
@@ -17,7 +17,7 @@ from batchline.models.threads import give_back_memory, on_own_thread
 from batchline.models.worker_model import WorkerModel
 from batchline.pipelines.pipeline import Pipeline
 from batchline.repository.layout import find_versions
-from batchline.tasks.front import Front, load_task
+from batchline.tasks.front import Front, LoadedTask, load_task
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.arbiter import Arbiter
 from batchline_protos.errors import SetupError
@@ -119,10 +119,9 @@ class Loader:
         async with self._starts:
             self._refuse_if_stopping()
             started = time.perf_counter()
-            loading = on_own_thread(partial(load_model, source, self._arbiter.cores))
+            loading = on_own_thread(partial(_load_with_task, source, self._arbiter.cores))
             await asyncio.wait([loading], timeout=_HEAD_START_SECONDS)
-        loaded = await loading
-        task = await on_own_thread(partial(load_task, loaded))
+        loaded, task = await loading
         seconds = time.perf_counter() - started
         log.log(
             self._level,
@@ -202,6 +201,11 @@ class Loader:
             # A model is in cycles, which are collected late, or never if they were frozen at start.
             if model.source.bundle:
                 await on_own_thread(model.source.bundle.close)
+
+
+def _load_with_task(source: ModelSource, cores: int) -> tuple[LoadedModel, LoadedTask | str | None]:
+    loaded = load_model(source, cores)
+    return loaded, load_task(loaded)
 
 
 def _as_failure(entry: Entry, error: Exception) -> SetupError:

@@ -13,10 +13,10 @@ from batchline_protos.datatypes import Tensors
 from batchline_protos.errors import BatchlineError, InvalidInputError, ModelError, SetupError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
+from batchline_workers.late_imports import late_imports
 from batchline_workers.onnx import graph, trials
 from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
 from batchline_workers.onnx.hazards import Hazards
-from batchline_workers.onnx.profiling.cpu import profile_file
 from batchline_workers.onnx.session import Session, open_on_cpu, plain_message, session_settings
 from batchline_workers.onnx.signature import read_signature
 from batchline_workers.profiling import FileStamps, with_profile
@@ -98,6 +98,9 @@ class CpuWorker(Worker):
         if self._canary is None:
             self._canary = batch.inputs
         if batch.profile:
+            with late_imports:
+                from batchline_workers.onnx.profiling.cpu import profile_file
+
             return with_profile(Result(outputs, "cpu"), partial(profile_file, self.path, self._files, batch))
         return Result(outputs, "cpu")
 

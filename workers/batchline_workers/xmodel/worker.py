@@ -8,14 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from batchline_protos.facts import Description, ModelFacts
+from batchline_workers.late_imports import late_imports
 from batchline_workers.placed import PlacedWorker
 from batchline_workers.worker import Worker, WorkerOptions
-from batchline_workers.xmodel.accounting import compiled_placement
-from batchline_workers.xmodel.isolated import IsolatedDpu, obstacle
-from batchline_workers.xmodel.lowering import has_free_batch, refuse_ryzen_ai, repaired
-from batchline_workers.xmodel.ports import Ports
-from batchline_workers.xmodel.reader import read_xmodel
-from batchline_workers.xmodel.staged import StagedWorker
 
 
 class XmodelWorker(PlacedWorker):
@@ -27,6 +22,12 @@ class XmodelWorker(PlacedWorker):
         self._held = ExitStack()
 
     def describe(self) -> Description:
+        with late_imports:
+            from batchline_workers.xmodel.accounting import compiled_placement
+            from batchline_workers.xmodel.lowering import has_free_batch, repaired
+            from batchline_workers.xmodel.ports import Ports
+            from batchline_workers.xmodel.reader import read_xmodel
+
         graph = repaired(read_xmodel(self.path))
         operators = Counter(op.type for op in graph.ops)
         details = {
@@ -46,6 +47,9 @@ class XmodelWorker(PlacedWorker):
         return super().load()
 
     def candidates(self) -> tuple[Sequence[str], dict[str, str]]:
+        with late_imports:
+            from batchline_workers.xmodel.isolated import obstacle
+
         if reason := obstacle(self._graph):
             return [], {"dpu": reason}
         # Every start of the child must load the very bytes that are checked here. A file in memory
@@ -59,9 +63,15 @@ class XmodelWorker(PlacedWorker):
         return ["dpu"], {}
 
     def on_cpu(self) -> Worker:
+        with late_imports:
+            from batchline_workers.xmodel.staged import StagedWorker
+
         return StagedWorker(self.path, self.options, self._graph)
 
     def on_device(self, device: str) -> Worker:
+        with late_imports:
+            from batchline_workers.xmodel.isolated import IsolatedDpu
+
         return IsolatedDpu(self.path, self.options, self._graph)
 
     def companions(self) -> Sequence[str]:
@@ -76,6 +86,10 @@ class XmodelWorker(PlacedWorker):
             super().close()
 
     def _read(self, file: Path) -> None:
+        with late_imports:
+            from batchline_workers.xmodel.lowering import refuse_ryzen_ai, repaired
+            from batchline_workers.xmodel.reader import read_xmodel
+
         self._graph = repaired(read_xmodel(file))
         for subgraph in self._graph.dpu_subgraphs:
             refuse_ryzen_ai(subgraph)
