@@ -15,7 +15,7 @@ from batchline.models.profiles import ProfileStore
 from batchline_batching.cost import CostCurve
 from batchline_protos.errors import NotFoundError, TooLargeError
 from batchline_protos.profile import Layer, Profile
-from batchline_workers.onnx import cpu
+from batchline_workers.onnx.profiling import cpu
 from tests import graphs
 from tests.servers import Server, tensor
 
