@@ -1,6 +1,7 @@
 """Presents the observers' counts to Prometheus, at the time of a scrape."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -62,10 +63,15 @@ class _ModelCollector(Collector):
             family = HistogramMetricFamily(name, description, labels=_LABELS)
             for model in models:
                 histogram = getattr(model.observer, attribute)
-                bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+                bounds = _bucket_labels(tuple(histogram.bounds))
                 buckets = list(zip(bounds, histogram.cumulative_counts(), strict=True))
                 family.add_metric([model.observer.name, model.version], buckets, histogram.total().sum)
             yield family
+
+
+@cache
+def _bucket_labels(bounds: tuple[float, ...]) -> list[str]:
+    return [*map(floatToGoString, bounds), "+Inf"]
 
 
 def _readiness(registry: Registry) -> Metric:
