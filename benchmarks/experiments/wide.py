@@ -7,7 +7,7 @@ import http.client
 import resource
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -48,10 +48,10 @@ class _Server(NamedTuple):
     grpc_port: int
 
 
-def run(effort: Effort, cases: Sequence[Case] = CASES) -> Iterator[Report]:
+def run(effort: Effort) -> Iterator[Report]:
     seconds = effort.seconds * _SHARE_OF_A_TURN
     faults: list[str] = []
-    rows = [_case_row(case, seconds, faults) for case in cases]
+    rows = [_case_row(case, seconds, faults) for case in CASES]
     rows += [_metrics_row(seconds), *_command_rows()]
     yield Report("CPU time and added memory for one job, at a usual size and at ten times that", rows, faults)
 
