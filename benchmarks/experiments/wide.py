@@ -168,12 +168,12 @@ def _over_rest(connection: http.client.HTTPConnection, message: Message) -> byte
 
 
 def _cpu_ms_each(process: psutil.Process, send: Send, seconds: float) -> float:
+    send()  # It may start a child.
     family = _family(process)
 
     def used_s() -> float:
         return sum(sum(member.cpu_times()[:2]) for member in family)
 
-    send()
     count, before = 0, used_s()
     while (spent := used_s() - before) < seconds:
         send()
