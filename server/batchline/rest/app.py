@@ -3,7 +3,6 @@
 import msgspec
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
-from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
 
 from batchline.dialects.amdinfer.rest import amdinfer_routes
@@ -20,6 +19,7 @@ from batchline.rest.answers import infer, readiness, to_starlette, version_in
 from batchline.rest.predictions import prediction_routes
 from batchline.rest.profiles import profile_routes
 from batchline.rest.repository import repository_routes
+from batchline.telemetry.exposition import Exposition
 from batchline.telemetry.metrics import metrics_registry
 from batchline.ui.routes import ui_routes
 from batchline_protos.errors import BatchlineError, NotFoundError
@@ -47,6 +47,7 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
     )
     metrics = metrics_registry(registry)
     metrics.register(TritonCollector(registry))
+    exposition = Exposition(metrics)
 
     @app.get("/v2/health/live")
     async def server_live() -> Response:
@@ -58,8 +59,8 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
 
     @app.get("/metrics")
     async def prometheus_metrics(request: Request) -> Response:
-        encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(metrics), headers={"content-type": content_type})
+        body, content_type = exposition.scrape(request.headers.get("accept", ""))
+        return Response(body, headers={"content-type": content_type})
 
     return app
 
