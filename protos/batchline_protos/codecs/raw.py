@@ -1,6 +1,8 @@
 """The raw layout of HTTP binary tensors and gRPC raw contents: little-endian, row-major, unpadded."""
 
+import io
 import struct
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -48,7 +50,12 @@ def decode_raw(buffer: bytes | memoryview, dtype: DType, shape: Shape) -> Array:
 
 def encode_raw(tensor: Array) -> bytes:
     if tensor.dtype.hasobject:
-        return b"".join([_LENGTH.pack(len(item)) + item for item in tensor.ravel().tolist()])
+        parts = [b""] * (2 * tensor.size)
+        parts[1::2] = strings = tensor.ravel().tolist()
+        parts[::2] = map(_LENGTH.pack, map(len, strings))
+        stream = io.BytesIO()
+        stream.writelines(parts)  # `join` would take 80 bytes of scratch for each part.
+        return stream.getvalue()
     return tensor.tobytes()
 
 
@@ -62,11 +69,12 @@ def raw_view(tensor: Array) -> bytes | memoryview:
 def _split_strings(buffer: bytes, count: int) -> list[bytes]:
     """Each string is its length in four bytes, then its bytes."""
     strings: list[bytes] = []
-    end = 0
-    while len(strings) < count and end + _LENGTH.size <= len(buffer):
-        start = end + _LENGTH.size
-        end = start + _LENGTH.unpack_from(buffer, end)[0]
-        strings.append(buffer[start:end])
+    end, length_at, prefix = 0, _LENGTH.unpack_from, _LENGTH.size
+    with suppress(struct.error):
+        for _ in range(min(count, len(buffer))):
+            start = end + prefix
+            end = start + length_at(buffer, end)[0]
+            strings.append(buffer[start:end])
     if end != len(buffer):
         raise InvalidInputError(
             f"expected {count} strings, each after its 4-byte length, got {len(buffer)} bytes "

@@ -67,6 +67,8 @@ def encode_request(inputs: Tensors) -> bytes:
 
 def name_non_finite(data: bytes, tensor: Array) -> bytes:
     """orjson writes NaN and both infinities as null. Strings keep them apart, and the JSON valid."""
+    if _START_OF_NULL not in data:
+        return data
     odd = tensor[~np.isfinite(tensor)]
     names = np.where(np.isnan(odd), b'"NaN"', np.where(odd > 0, b'"Infinity"', b'"-Infinity"'))
     return data.replace(b"null", b"%b") % tuple(names.tolist())
@@ -92,10 +94,9 @@ def text_or_base64(value: bytes) -> object:
 def _json_data(name: str, tensor: Array) -> bytes:
     flat = tensor.ravel()
     if not flat.dtype.hasobject:
-        data = orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY)
-        return name_non_finite(data, flat) if _START_OF_NULL in data else data
+        return name_non_finite(orjson.dumps(flat, None, orjson.OPT_SERIALIZE_NUMPY), flat)
     try:
-        return orjson.dumps([item.decode() for item in flat.tolist()])
+        return orjson.dumps(list(map(bytes.decode, flat.tolist())))
     except UnicodeDecodeError:
         raise about("output", name, "it holds bytes that are not UTF-8; ask for it as binary data") from None
 
