@@ -25,6 +25,7 @@ from benchmarks.experiments import (
     stalls,
     traces,
     tuning,
+    wide,
 )
 from benchmarks.load import require_generators
 from benchmarks.machine import describe_machine
@@ -38,6 +39,7 @@ EXPERIMENTS: dict[str, Callable[[Effort], Iterable[Report]]] = {
     "w1-models": crowds.run_models,
     "xmodel": served_xmodel.run,
     "stalls": stalls.run,
+    "wide": wide.run,
     "jpeg": jpeg.run,
     "tuning": tuning.run,
     "overload": overload.run,

@@ -117,7 +117,7 @@ def serving(server: Server, model: Model, transport: Transport, core: int | None
     first_request, _ = model.examples[0]
     WORKSPACE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=WORKSPACE) as folder:
-        deployment = Deployment(model, transport, Path(folder), *_free_ports())
+        deployment = Deployment(model, transport, Path(folder), *free_ports())
         command = server.prepare(deployment).pinned_to(core)
         client = server.client(deployment, transport)
         message = client.dialect.encode(first_request)
@@ -147,6 +147,6 @@ def _retry(request: Callable[[], object], process: psutil.Popen) -> None:
             time.sleep(0.01)
 
 
-def _free_ports() -> tuple[int, int]:
+def free_ports() -> tuple[int, int]:
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         return first.getsockname()[1], second.getsockname()[1]

@@ -24,7 +24,7 @@ from benchmarks.experiments.wide_cases import CASES, Case, sample, write_echo
 from benchmarks.models import MLP
 from benchmarks.processes import Command
 from benchmarks.report import Report, Row
-from benchmarks.servers import BATCHLINE, _free_ports
+from benchmarks.servers import BATCHLINE, free_ports
 
 _SERVICE = "/inference.GRPCInferenceService"
 _CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
@@ -123,7 +123,7 @@ def _scratch() -> Iterator[Path]:
 
 @contextmanager
 def _serving(repository: Path) -> Iterator[_Server]:
-    http_port, grpc_port = _free_ports()
+    http_port, grpc_port = free_ports()
     flags = [f"--http-port={http_port}", f"--grpc-port={grpc_port}", "--grace-seconds=0"]
     log = repository / "server.log"
     with Command([BATCHLINE, "serve", repository, *flags]).running(log) as process:

@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from batchline.allocator import give_back_memory
 from batchline.models.lifecycle import Entry, State
 from batchline.models.loading import LoadedModel, blaming, load_model
 from batchline.models.model import Model
 from batchline.models.registry import Registry
 from batchline.models.source import ModelSource
-from batchline.models.threads import give_back_memory, on_own_thread
+from batchline.models.threads import on_own_thread
 from batchline.models.worker_model import WorkerModel
 from batchline.pipelines.pipeline import Pipeline
 from batchline.repository.layout import find_versions

@@ -1,8 +1,6 @@
 """The blocking parts of loading and unloading."""
 
 import asyncio
-import ctypes
-import platform
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,9 +22,3 @@ def on_own_thread(work: Callable[[], Value]) -> asyncio.Future[Value]:
 
     threading.Thread(target=run, name="loader", daemon=True).start()
     return asyncio.wrap_future(outcome)
-
-
-def give_back_memory() -> None:
-    """glibc would keep what a model has freed."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
