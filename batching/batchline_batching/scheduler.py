@@ -139,7 +139,9 @@ class Scheduler:
         while len(self._running) < self._lane_count and (plan := self._ripe_plan()):
             if inline_allowed and self._planner.runs_inline(plan):
                 self._take(plan)
-                self._complete(self._lanes.run(plan))
+                completion = self._lanes.run(plan)
+                self._record(completion)
+                self._settle(completion)
                 if self._queue.depth and not self._dispatch_due:
                     self._dispatch_soon()
                 return
@@ -181,16 +183,27 @@ class Scheduler:
     # Completion
 
     def _lane_finished(self, completion: Completion) -> None:
-        self._running.remove(completion.plan)
-        self._complete(completion)
-        self._arbiter.release(self, completion.plan.cores)
-
-    def _complete(self, completion: Completion) -> None:
         plan, result = completion.plan, completion.result
-        failed = isinstance(result, BaseException)
+        self._running.remove(plan)
+        self._record(completion)
+        if isinstance(result, BaseException) or any(job.piece_of for job in plan.jobs):
+            # What must run again goes back in the queue before the lane is offered.
+            self._settle(completion)
+            self._arbiter.release(self, plan.cores)
+        else:
+            # The lane starts on its next batch while these replies are written.
+            self._arbiter.release(self, plan.cores)
+            self._settle(completion)
+
+    def _record(self, completion: Completion) -> None:
+        plan, failed = completion.plan, isinstance(completion.result, BaseException)
         self._observer.batch_ran(plan.jobs, plan.rows, completion.started, completion.finished, failed)
-        if not isinstance(result, BaseException):
+        if not failed:
             self._planner.record(plan, completion.cost_seconds)
+
+    def _settle(self, completion: Completion) -> None:
+        plan, result = completion.plan, completion.result
+        if not isinstance(result, BaseException):
             self._deliver(completion, result)
         elif isinstance(result, MismatchError):
             self._stop_batching(str(result), plan.jobs)

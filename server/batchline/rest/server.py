@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from batchline.access.gate import Gate
 from batchline.access.tls import server_context
-from batchline.listening import listening_socket
+from batchline.listening import Backlog, listening_socket
 from batchline.options import ServerOptions
 from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
@@ -35,10 +35,13 @@ class RestServer:
         purpose = "HTTP" if service else "metrics"
         heads = InferHeads(options.max_request_bytes)
         protocol = partial(DirectConnection, service=service, heads=heads) if service else Connection
+        tls = server_context(options, "http/1.1", checks_callers=service is not None)
+        self._socket = listening_socket(options, port, purpose)
+        backlog = Backlog(self._socket, partial(protocol, gate=gate), {"ssl": tls})
         config = uvicorn.Config(
             guarded(app, gate),
             interface="asgi3",
-            http=cast(Any, partial(protocol, gate=gate)),
+            http=cast(Any, backlog.connect),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -49,9 +52,8 @@ class RestServer:
             timeout_keep_alive=options.keep_alive_seconds,
         )
         config.load()
-        config.ssl = server_context(options, "http/1.1", checks_callers=service is not None)
+        config.ssl = tls
         self._uvicorn = _Uvicorn(config)
-        self._socket = listening_socket(options, port, purpose)
         self.url = f"{'https' if config.ssl else 'http'}://{options.address(self._socket.getsockname()[1])}"
         self.description = f"{self.url} for {purpose}"
 

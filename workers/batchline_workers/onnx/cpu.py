@@ -1,5 +1,6 @@
 """An ONNX model on ONNX Runtime's CPU provider, in this process."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -32,6 +33,7 @@ class CpuWorker(Worker):
         super().__init__(path, options)
         self._sessions: dict[int, Iterator[Session]] = {}
         self._canary: Tensors | None = None
+        self._canary_size = math.inf
 
     def load(self) -> ModelFacts:
         self._files = FileStamps([self.path])
@@ -70,6 +72,7 @@ class CpuWorker(Worker):
         signature = read_signature(model, session.native, twins.values())
         self._hazards = Hazards(model)
         self._canary = trials.working_sample(session, signature, self.options.sample)
+        self._canary_size = math.inf if self._canary is None else _size(self._canary)
         verdict = batching_verdict(model, signature)
         if self._canary and not verdict.independent:
             signature = trials.without_needless_names(session, signature, self._canary)
@@ -95,8 +98,9 @@ class CpuWorker(Worker):
             if self._is_the_inputs_fault(error, session, batch):
                 raise InvalidInputError(f"the model refused the input: {plain_message(error)}") from None
             raise ModelError(f"the model failed: {plain_message(error)}") from None
-        if self._canary is None:
-            self._canary = batch.inputs
+        if (size := _size(batch.inputs)) < self._canary_size:
+            # The smallest, since it is run after a failure, and that may be on the event loop.
+            self._canary, self._canary_size = batch.inputs, size
         if batch.profile:
             with late_imports:
                 from batchline_workers.onnx.profiling.cpu import profile_file
@@ -118,3 +122,11 @@ class CpuWorker(Worker):
         except Exception:
             return False
         return True
+
+
+def _size(inputs: Tensors) -> float:
+    """Infinite if one is empty, since the runtime may then skip the work that shows a model to be sound."""
+    size = 0.0
+    for tensor in inputs.values():
+        size += tensor.size or math.inf
+    return size

@@ -53,9 +53,19 @@ class Ports:
         return {
             spec.name: values[spec.name]
             if spec.fix_point is None
-            else _scaled(values[spec.name], spec.fix_point, to_int8=to_int8)
+            else _rescaled(values[spec.name], spec.fix_point, to_int8=to_int8)
             for spec in self.signature.outputs
         }
+
+
+@np.errstate(invalid="ignore")
+def _rescaled(output: Array, fix_point: int, *, to_int8: bool) -> Array:
+    """An output is already a whole number of steps, so it needs no rounding."""
+    if to_int8 and output.dtype != np.int8:
+        return np.multiply(
+            output, np.float32(2.0**fix_point), np.empty(output.shape, np.int8), casting="unsafe"
+        )
+    return _scaled(output, fix_point, to_int8=to_int8)
 
 
 @np.errstate(over="ignore")

@@ -9,7 +9,7 @@ from batchline.access.tls import server_context
 from batchline.grpc.http2.connection import Connection, Connections
 from batchline.grpc.http2.routing import Router
 from batchline.grpc.table import MethodTable
-from batchline.listening import BACKLOG, listening_socket
+from batchline.listening import BACKLOG, Backlog, listening_socket
 from batchline.options import ServerOptions
 
 _TLS_GOODBYE_SECONDS = 1
@@ -33,9 +33,8 @@ class Http2Server:
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(
-            self._connect, sock=self._socket, backlog=BACKLOG, **self._tls
-        )
+        connect = Backlog(self._socket, self._connect, self._tls).connect
+        self._server = await loop.create_server(connect, sock=self._socket, backlog=BACKLOG, **self._tls)
 
     async def drain(self) -> None:
         """Stops accepting, and returns once every accepted call has been answered."""
