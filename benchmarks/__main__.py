@@ -37,6 +37,7 @@ EXPERIMENTS: dict[str, Callable[[Effort], Iterable[Report]]] = {
     "w1-traced": traces.run,
     "w1-connections": crowds.run_connections,
     "w1-models": crowds.run_models,
+    "w1-busy-models": crowds.run_busy_models,
     "xmodel": served_xmodel.run,
     "stalls": stalls.run,
     "wide": wide.run,

@@ -22,7 +22,7 @@ _WIDE_SECONDS = 500e-6
 # The two curves are fitted to different traffic, and idle cores cost nothing, so a near tie goes wide.
 _WIDE_BENEFIT_OF_DOUBT = 1.15
 # A batch grows until its work is this many times its overhead...
-_WORK_PER_OVERHEAD = 50
+_WORK_PER_OVERHEAD = 20
 # ...or, once it keeps urgent requests waiting this long, only this many times.
 _LONG_SECONDS = 0.05
 _LONG_WORK_PER_OVERHEAD = 4

@@ -186,14 +186,14 @@ class Scheduler:
         plan, result = completion.plan, completion.result
         self._running.remove(plan)
         self._record(completion)
-        if isinstance(result, BaseException) or any(job.piece_of for job in plan.jobs):
-            # What must run again goes back in the queue before the lane is offered.
-            self._settle(completion)
+        is_last_run = not isinstance(result, BaseException) and not any(job.piece_of for job in plan.jobs)
+        if is_last_run and plan.full and self._queue.depth >= len(plan.jobs):
+            # Another batch as large is waiting, so the lane starts on it while these replies are written.
             self._arbiter.release(self, plan.cores)
+            self._settle(completion)
         else:
-            # The lane starts on its next batch while these replies are written.
-            self._arbiter.release(self, plan.cores)
             self._settle(completion)
+            self._arbiter.release(self, plan.cores)
 
     def _record(self, completion: Completion) -> None:
         plan, failed = completion.plan, isinstance(completion.result, BaseException)

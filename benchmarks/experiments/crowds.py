@@ -49,15 +49,22 @@ def run_connections(effort: Effort) -> Iterator[Report]:
     yield compare(replace(AGAINST_PLAIN, connections=_CONNECTIONS), effort)
 
 
-def run_models(effort: Effort) -> Iterator[Report]:
+def run_models(effort: Effort, connections: int = AGAINST_PLAIN.connections) -> Iterator[Report]:
     answered: list[int] = []
 
     def count(running: Running) -> None:
         answered.extend(map(running.successes, _NAMES))
 
-    workload = replace(AGAINST_PLAIN, model=_RequestForEach(MLP.build, MLP.draw_request))
+    workload = replace(
+        AGAINST_PLAIN, model=_RequestForEach(MLP.build, MLP.draw_request), connections=connections
+    )
     report = compare(workload, effort, _WithCopies(), count)
     report.notes.append(f"Each model answered {min(answered):,} to {max(answered):,} requests.")
     if min(answered) < 0.9 * max(answered):
         report.faults.append("the requests were not spread evenly over the models")
     yield report
+
+
+def run_busy_models(effort: Effort) -> Iterator[Report]:
+    """Each model has as many callers as the lone one, and so can fill batches as large."""
+    return run_models(effort, AGAINST_PLAIN.connections * len(_NAMES))

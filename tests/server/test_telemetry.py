@@ -201,3 +201,21 @@ def test_a_pipeline_has_one_trace_throughout(tmp_path, receiver):
         *(("infer flow", f"step {model}") for model in ("echo", "pair")),
         *((f"step {model}", part) for model in ("echo", "pair") for part in ("queue", "compute")),
     }
+
+
+@pytest.mark.parametrize("sampler", ["traceidratio", "parentbased_traceidratio"])
+def test_a_ratio_of_requests_is_sampled_as_the_sdk_would(serve, receiver, sampler):
+    server = serve(
+        graphs.ECHO, OTEL_TRACES_SAMPLER=sampler, OTEL_TRACES_SAMPLER_ARG="0.25", **receiver.variables
+    )
+
+    def returned(**headers):
+        return server.infer("echo", tensor([[1]]), headers=headers).headers.get("traceparent")
+
+    for headers in ({}, {"traceparent": "nonsense"}, {"baggage": "a=b"}):
+        ids = [int(parent.split("-")[1], 16) for _ in range(200) if (parent := returned(**headers))]
+        assert 15 < len(ids) < 90
+        assert all(trace_id % 2**64 < 2**62 for trace_id in ids)
+    obeys_parent = sampler.startswith("parentbased")
+    assert bool(returned(traceparent=traceparent("f"))) == obeys_parent
+    assert bool(returned(traceparent=traceparent("1", sampled=False))) != obeys_parent

@@ -98,6 +98,9 @@ class RestInference(Inference[Encoded]):
     def begin(self, name: str, version: str) -> None:
         if self._framing.is_light:
             self.start(self._service.registry, name, version, perf_counter())
+        elif fault := self._framing.fault:
+            self._body, self._parsing = b"", [fault[0](fault[1])]
+            self.start(self._service.registry, name, version, perf_counter())
         else:
             self._job = None
             self._task = asyncio.create_task(self._parse_and_start(name, version, perf_counter()))
@@ -146,8 +149,6 @@ class RestInference(Inference[Encoded]):
         """A fault waits for `decode`, where it is counted against the model."""
         body, self._body = self._body, b""
         try:
-            if fault := self._framing.fault:
-                raise fault[0](fault[1])
             self._parsing = [await self._parse_early(name, version, body)]
         except asyncio.CancelledError:
             self._parsing = [AbandonedError("the caller stopped waiting")]
