@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from batchline_protos.errors import SetupError
+from batchline_protos.errors import SetupError, shown
 
 _SEAL_BYTES = 64
 _CHUNK_BYTES = 1 << 20
@@ -34,13 +34,30 @@ def write_archive(path: Path, members: Mapping[str, bytes | Path]) -> None:
 
 
 @contextmanager
-def read_archive(path: Path) -> Iterator[zipfile.ZipFile]:
-    """Raises SetupError if any byte of it has changed."""
+def read_archive(path: Path, *, verify: bool = True) -> Iterator[zipfile.ZipFile]:
+    """Raises SetupError if any byte of it has changed, or if reading its members fails in any way."""
     with path.open("rb") as file:
-        if _seal(file) != file.read() or not zipfile.is_zipfile(file):
+        if verify and _seal(file) != file.read():
             raise SetupError("it is damaged: its checksum doesn't match its contents")
-        with zipfile.ZipFile(file) as archive:
-            yield archive
+        try:
+            with zipfile.ZipFile(file) as archive:
+                _check_sizes(archive, file.seek(0, os.SEEK_END))
+                yield archive
+        except SetupError:
+            raise
+        except OSError as error:
+            raise SetupError(f"it can't be unpacked: {error.strerror}") from None
+        except Exception as error:  # Anyone can make a checksum match, and zipfile raises many kinds.
+            raise SetupError(f"it is damaged: {shown(str(error))[1:-1]}") from None
+
+
+def _check_sizes(archive: zipfile.ZipFile, file_bytes: int) -> None:
+    """Unpacking must write no more than it reads."""
+    members = archive.infolist()
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise SetupError("it is compressed, which Batchline's own files never are")
+    if sum(member.file_size for member in members) > file_bytes:
+        raise SetupError("it is damaged: its members are larger than the whole file")
 
 
 def _seal(file: IO[bytes]) -> bytes:

@@ -54,9 +54,9 @@ def is_bundle(path: Path) -> bool:
 
 def stored_name(path: Path) -> object:
     """The name that it was compiled under, if it is a sound bundle and was given one. Unpacks nothing."""
-    with suppress(KeyError, msgspec.DecodeError, zipfile.BadZipFile):
+    with suppress(SetupError):
         if is_bundle(path):
-            with zipfile.ZipFile(path) as archive:
+            with read_archive(path, verify=False) as archive:
                 return _manifest(archive).options.get("name")
     return None
 
@@ -84,7 +84,8 @@ class Bundle:
             with read_archive(path) as archive:
                 manifest = _manifest(archive)
                 archive.extractall(root)
-        except (SetupError, KeyError, msgspec.DecodeError, zipfile.BadZipFile) as error:
+        except SetupError as error:
+            self.close()
             raise SetupError(f"the bundle {path} can't be used: {error}") from None
         self.folder = root / "model"
         self.options = manifest.options
@@ -108,8 +109,6 @@ class Bundle:
 
 
 def _manifest(archive: zipfile.ZipFile) -> _Manifest:
-    if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-        raise SetupError("it is compressed, as no bundle is")
     text = archive.read(_MANIFEST)
     if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
         raise SetupError(

@@ -30,7 +30,7 @@ def compiled_placement(graph: Graph) -> Placement:
 def _arithmetic(op: Op) -> int:
     """A multiplication with its addition counts as two. Channels are the last axis."""
     given = math.prod(op.output.shape)
-    with suppress(LookupError, TypeError, ValueError):
+    with suppress(ArithmeticError, LookupError, TypeError, ValueError):
         source = op.arguments["input"][0].output.shape
         if "matmul" in op.type or "inner-product" in op.type:
             return 2 * given * source[-2 if op.attributes.get("transpose_a") else -1]

@@ -6,6 +6,7 @@ from batchline_protos.datatypes import Array, Tensors
 from batchline_protos.errors import InvalidInputError, SetupError
 from batchline_protos.signature import Signature, TensorSpec
 from batchline_workers.xmodel.graph import Graph, Op
+from batchline_workers.xmodel.lowering.formats import SHIFTS
 
 _QUANTIZERS = ("fix", "float2fix")
 _KEEPS_LAYOUT = (*_QUANTIZERS, "fix2float", "upload", "download")
@@ -82,9 +83,13 @@ def _scaled(tensor: Array, fix_point: int, *, to_int8: bool) -> Array:
 
 def _quantizes_to(op: Op) -> int | None:
     """The fix point of an op that rounds its input to signed 8 bits."""
-    fix_point = op.attributes.get("fix_point")
     to_int8 = op.attributes.get("bit_width", 8) == 8 and op.attributes.get("if_signed", True)
-    return fix_point if op.type in _QUANTIZERS and to_int8 and isinstance(fix_point, int) else None
+    return _own_fix_point(op) if op.type in _QUANTIZERS and to_int8 else None
+
+
+def _own_fix_point(op: Op) -> int | None:
+    fix_point = op.attributes.get("fix_point")
+    return fix_point if isinstance(fix_point, int) and fix_point in SHIFTS else None
 
 
 def _users(graph: Graph, op: Op) -> list[Op]:
@@ -101,7 +106,8 @@ def _input_fix_point(graph: Graph, op: Op) -> int | None:
 
 def _output_fix_point(op: Op) -> int | None:
     if op.type == "fix2float" and op.operands:
-        return op.operands[0].output.fix_point
+        own = _own_fix_point(op)
+        return op.operands[0].output.fix_point if own is None else own
     return op.output.fix_point if op.output.datatype == "INT8" else _quantizes_to(op)
 
 

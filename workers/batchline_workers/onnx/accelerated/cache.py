@@ -42,7 +42,7 @@ def fetch(folder: Path, key: str, destination: Path) -> Record | None:
             archive.extractall(destination)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (SetupError, OSError, KeyError, msgspec.DecodeError) as error:
+    except (SetupError, OSError) as error:
         log.warning("%s is not used: %s", path, error)
         return None
     with suppress(OSError):
