@@ -100,7 +100,7 @@ class RawConnection:
 
 
 class Server:
-    def __init__(self, *arguments, command=BATCHLINE, until="ready; try", cwd=None, **variables):
+    def __init__(self, *arguments, command=BATCHLINE, until="ready; try", cwd=None, patience=60, **variables):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             [*command, "serve", *map(str, arguments), "--http-port", "0", "--grpc-port", "0"],
@@ -109,7 +109,7 @@ class Server:
             cwd=cwd,
         )
         try:
-            wait_until(lambda: until in self.log or self.process.poll() is not None, 60)
+            wait_until(lambda: until in self.log or self.process.poll() is not None, patience)
             assert self.process.poll() is None, self.log
         except BaseException:
             self.close()

@@ -1,6 +1,6 @@
 """Adds rows or positions to inputs without changing any answer, and takes them off the outputs again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -45,10 +45,13 @@ def lengthened(parts: Sequence[Tensors], padding: Padding, length: int) -> Tenso
 
 
 def shortened(outputs: Tensors, padding: Padding, length: int) -> Tensors:
-    axes = padding.output_axes
+    return cut(outputs, padding.output_axes, length)
+
+
+def cut(tensors: Tensors, axes: Mapping[str, int], length: int) -> Tensors:
     return {
         name: tensor[(slice(None),) * axes[name] + (slice(length),)] if name in axes else tensor
-        for name, tensor in outputs.items()
+        for name, tensor in tensors.items()
     }
 
 

@@ -191,22 +191,13 @@ def test_a_value_that_only_the_model_can_refuse(server, transport, status):
 RECURRENT = """g (float[steps, rows, 1] x) => (float[steps, 1, rows, 1] y) <float[1, 3, 1] w = {1, 1, 1}> {
     y = GRU<hidden_size = 1>(x, w, w)
 }"""
-QUOTIENT = "g (int64[rows] x) => (int64[rows] y) <int64 minus = {-1}> { y = Div(x, minus) }"
 
 
-@pytest.mark.parametrize(
-    ("model", "fatal", "harmless"),
-    [
-        (RECURRENT, tensor([], shape=[2, 0, 1]), tensor([[[1]]])),
-        (QUOTIENT, tensor([-(2**63)], datatype="INT64"), tensor([1 - 2**63], datatype="INT64")),
-    ],
-    ids=["empty", "overflow"],
-)
-def test_input_that_would_end_the_process(serve, model, fatal, harmless):
-    server = serve(model)
-    refused = server.infer("g", fatal)
+def test_input_that_would_end_the_process(serve):
+    server = serve(RECURRENT)
+    refused = server.infer("g", tensor([], shape=[2, 0, 1]))
     assert (refused.status, refused.json["error"][:9]) == (400, "input 'x'")
-    assert server.infer("g", harmless).status == 200
+    assert server.infer("g", tensor([[[1]]])).status == 200
 
 
 @on_both_grpc_transports

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from batchline_workers.onnx.accounting import name_nodes
-from batchline_workers.onnx.accounting.names import all_nodes
+from batchline_workers.onnx.graph import all_nodes
 from batchline_workers.onnx.session import CPU_PROVIDER
 from tests.workers.accounting.runs import Pretence, kernel, listed, model_of, reasons
 

@@ -1,14 +1,19 @@
 import os
 
+import numpy as np
 import onnxruntime
 import pytest
 
+import batchline
 from batchline_protos.errors import SetupError, UnfitError
 from batchline_workers.devices import families
 from batchline_workers.devices.catalog import PROVIDERS
 from batchline_workers.devices.device import Device
 from batchline_workers.devices.hardware import find_hardware
 from batchline_workers.devices.providers import candidates, find_provider
+from batchline_workers.onnx.worker import OnnxWorker
+from batchline_workers.worker import WorkerOptions
+from tests import graphs
 
 
 @pytest.fixture
@@ -99,6 +104,30 @@ def test_a_gpu_whose_driver_sysfs_hides_is_still_tried(machine, built_in):
     machine.file("proc/driver/nvidia/version", "NVIDIA UNIX x86_64 Kernel Module  580.65.06")
     assert candidates("auto")[0][0] == "cuda"
     assert find_hardware(families.NVIDIA_GPU)[0].driver == "nvidia 580.65.06"
+
+
+def test_auto_keeps_a_tiny_model_on_the_cpu_and_says_so(machine, built_in, linear):
+    built_in("cuda", "cpu")
+    machine.node("nvidia0")
+    with batchline.load(linear[0]) as model:
+        placement = model.placement
+    assert (placement.device, placement.fallback) == ("cpu", None)
+    assert placement.passed_over["cuda"].startswith("a row takes only about 32 operations")
+
+
+@pytest.mark.parametrize(
+    ("model", "device"),
+    [
+        (graphs.linear(np.eye(512, dtype="f")), "auto"),
+        (graphs.parse(graphs.ECHO), "auto"),
+        (graphs.linear(np.eye(4, dtype="f")), "gpu"),
+    ],
+    ids=["large", "of any width", "asked for"],
+)
+def test_any_other_model_is_tried_on_the_gpu(machine, built_in, tmp_path, model, device):
+    built_in("cuda", "cpu")
+    machine.node("nvidia0")
+    assert OnnxWorker(graphs.save(tmp_path, model), WorkerOptions(device=device)).candidates()[0][0] == "cuda"
 
 
 def test_a_kind_takes_only_its_own_hardware(machine, built_in):

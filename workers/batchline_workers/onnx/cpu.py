@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -17,9 +18,9 @@ from batchline_protos.messages import Batch, Result
 from batchline_workers.late_imports import late_imports
 from batchline_workers.onnx import graph, trials
 from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
-from batchline_workers.onnx.hazards import Hazards
 from batchline_workers.onnx.session import Session, open_on_cpu, plain_message, session_settings
 from batchline_workers.onnx.signature import read_signature
+from batchline_workers.onnx.size_limit import SizeLimit
 from batchline_workers.profiling import FileStamps, with_profile
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -28,30 +29,52 @@ _MAX_COPIED_WEIGHT_BYTES = 512 << 20
 _ABOUT_SHAPES = re.compile("shape|dimension|broadcast|rank", re.IGNORECASE)
 
 
-class CpuWorker(Worker):
-    def __init__(self, path: Path, options: WorkerOptions) -> None:
-        super().__init__(path, options)
-        self._sessions: dict[int, Iterator[Session]] = {}
-        self._canary: Tensors | None = None
-        self._canary_size = math.inf
+@dataclass(frozen=True)
+class ModelFile:
+    model: onnx.ModelProto
+    stamps: FileStamps
+    """Of the file and its external weights, as they were when it was read."""
+    weight_stamps: FileStamps
 
-    def load(self) -> ModelFacts:
-        self._files = FileStamps([self.path])
-        model = graph.read_model(self.path)
+    @classmethod
+    def read(cls, path: Path) -> "ModelFile":
+        stamps = FileStamps([path])
+        model = graph.read_model(path)
         if any(node.op_type == "EPContext" for node in model.graph.node):
             raise SetupError(
                 "it is already compiled for a device (it has EPContext nodes), so its answers can't be "
                 "checked on the CPU; give the original model, which `batchline compile` can compile ahead"
             )
-        self._files.add(self.path.parent / name for name in graph.external_files(model))
-        return self.load_graph(model, from_file=True)
+        weights = [path.parent / name for name in graph.external_files(model)]
+        stamps.add(weights)
+        return cls(model, stamps, FileStamps(weights))
+
+
+class CpuWorker(Worker):
+    reads_path = True
+    """The runtime may read the file for itself, which saves a copy of the weights."""
+
+    def __init__(self, path: Path, options: WorkerOptions, file: ModelFile | None = None) -> None:
+        super().__init__(path, options)
+        self._file = file
+        self._sessions: dict[int, Iterator[Session]] = {}
+        self._canary: Tensors | None = None
+        self._canary_size = math.inf
+
+    def load(self) -> ModelFacts:
+        file, self._file = self._file or ModelFile.read(self.path), None
+        self._files = file.stamps
+        facts = self.load_graph(file.model, from_file=True)
+        if changed := file.weight_stamps.changed():
+            raise SetupError(f"{changed[0].name} has changed since the model was read; load it again")
+        return facts
 
     def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
         details = graph.describe(model)
         unzipped = graph.unzip_maps(model)
         addition, twins = graph.fp32_twins(model)
         # Protobuf reads two messages in a row as their union.
-        as_saved = from_file and not (unzipped or twins)
+        as_saved = from_file and self.reads_path and not (unzipped or twins)
         real_path = graph.follow_links(model, self.path) if from_file and not as_saved else None
         rewritten = None if as_saved else model.SerializeToString() + addition.SerializeToString()
 
@@ -70,9 +93,11 @@ class CpuWorker(Worker):
 
         session = next(self._sessions[thread_counts[-1]])
         signature = read_signature(model, session.native, twins.values())
-        self._hazards = Hazards(model)
+        self._size_limit = SizeLimit(model)
         self._canary = trials.working_sample(session, signature, self.options.sample)
         self._canary_size = math.inf if self._canary is None else _size(self._canary)
+        if self._canary:
+            self._size_limit.check(self._canary)  # So that the first request need not be traced.
         verdict = batching_verdict(model, signature)
         if self._canary and not verdict.independent:
             signature = trials.without_needless_names(session, signature, self._canary)
@@ -81,6 +106,7 @@ class CpuWorker(Worker):
             verdict,
             platform="onnxruntime_onnx",
             concurrency=None,
+            repeatable=True,
             thread_counts=thread_counts,
             cost_follows_shape=cost_follows_shape(model),
             sample=self._canary,
@@ -88,7 +114,7 @@ class CpuWorker(Worker):
         )
 
     def run(self, batch: Batch) -> Result:
-        self._hazards.check(batch.inputs)
+        self._size_limit.check(batch.inputs)
         session = next(self._sessions[batch.threads])
         try:
             outputs = session.run(batch.inputs, batch.outputs)
@@ -100,7 +126,9 @@ class CpuWorker(Worker):
             raise ModelError(f"the model failed: {plain_message(error)}") from None
         if (size := _size(batch.inputs)) < self._canary_size:
             # The smallest, since it is run after a failure, and that may be on the event loop.
-            self._canary, self._canary_size = batch.inputs, size
+            # A copy, since a view would keep the whole message that it came in.
+            self._canary = {name: tensor.copy() for name, tensor in batch.inputs.items()}
+            self._canary_size = size
         if batch.profile:
             with late_imports:
                 from batchline_workers.onnx.profiling.cpu import profile_file

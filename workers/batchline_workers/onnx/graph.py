@@ -1,13 +1,14 @@
-"""Reads an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
+"""Reads and walks an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import external_data_helper
+from onnx import external_data_helper, inliner
 
 from batchline_protos.datatypes import Shape
 from batchline_protos.errors import SetupError
@@ -25,6 +26,25 @@ def read_model(path: Path) -> onnx.ModelProto:
         if file.read(64).startswith(b"version https://git-lfs"):
             raise SetupError("it is a Git LFS pointer, not the model; run `git lfs pull`")
     raise SetupError("it is not an ONNX model: the file is empty, cut short or of another format")
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """In the file's order, each followed by those inside it."""
+    for node in graph.node:
+        yield node
+        for subgraph in subgraphs(node):
+            yield from all_nodes(subgraph)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def inline_functions(model: onnx.ModelProto) -> None:
+    """Writes out the model's own functions, where ONNX is able to."""
+    if model.functions:
+        with suppress(RuntimeError, onnx.checker.ValidationError):
+            model.CopyFrom(inliner.inline_local_functions(model))
 
 
 def unzip_maps(model: onnx.ModelProto) -> bool:

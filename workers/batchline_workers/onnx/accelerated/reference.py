@@ -9,9 +9,9 @@ import numpy as np
 
 from batchline_protos.datatypes import DATATYPES, FLOATS, Array, Shape, Tensors
 from batchline_protos.errors import BatchlineError, UnfitError
-from batchline_protos.facts import Padding, Verdict
+from batchline_protos.facts import Verdict
 from batchline_protos.messages import Batch
-from batchline_protos.padding import all_finite, lengthened
+from batchline_protos.padding import all_finite, cut, lengthened
 from batchline_protos.samples import random_tensor
 from batchline_workers.onnx import graph
 from batchline_workers.onnx.accelerated import ranges
@@ -41,7 +41,10 @@ class Reference:
 
     def run(self, inputs: Tensors) -> Tensors:
         outputs = list(self.facts.signature.outputs_by_name)
-        return self.cpu.worker.run(Batch(inputs, outputs, threads=self.facts.thread_counts[-1])).outputs
+        result = self.cpu.worker.run(Batch(inputs, outputs, threads=self.facts.thread_counts[-1]))
+        if error := result.errors.get(0):
+            raise error
+        return result.outputs
 
     def shapes(self, inputs: Tensors, rows: int | None, length: int | None) -> dict[str, Shape]:
         """Those of the inputs, but with that many rows and that length, where they are given."""
@@ -107,7 +110,7 @@ class Reference:
         length = self.length(inputs)
         if (padding := self.verdict.padding) and length and length > 1:
             own_length = length * 3 // 4
-            short = _cut(inputs, padding, own_length)
+            short = cut(inputs, padding.input_axes, own_length)
             trial = Trial(lengthened([short], padding, length), self._alone(short), padding, own_length)
         else:
             trial = Trial(inputs, self._alone(inputs))
@@ -138,11 +141,3 @@ def _tiled(tensor: Array, shape: Shape) -> Array:
     for axis, size in enumerate(shape):
         tensor = tensor.take(range(size), axis, mode="wrap")
     return tensor
-
-
-def _cut(inputs: Tensors, padding: Padding, length: int) -> Tensors:
-    axes = padding.input_axes
-    return {
-        name: tensor.take(range(length), axes[name]) if name in axes else tensor
-        for name, tensor in inputs.items()
-    }

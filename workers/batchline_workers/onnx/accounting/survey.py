@@ -9,11 +9,12 @@ import onnx
 
 from batchline_protos.datatypes import Shape
 from batchline_workers.onnx.accounting.evidence import RuntimeNode
-from batchline_workers.onnx.accounting.names import all_nodes, subgraphs
 from batchline_workers.onnx.accounting.operation import Operation, Value
 from batchline_workers.onnx.analysis.nodes import Node, operator_name
 from batchline_workers.onnx.analysis.operators import RULES
-from batchline_workers.onnx.analysis.tensors import Tensor, is_small, stored
+from batchline_workers.onnx.analysis.outline import inferred_types
+from batchline_workers.onnx.analysis.tensors import Tensor, stored
+from batchline_workers.onnx.graph import all_nodes, subgraphs
 
 _Scope = ChainMap[str, Value]
 
@@ -41,7 +42,7 @@ class _Surveyor:
     ) -> None:
         self.operations: list[Operation] = []
         self._opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-        self._inferred = _inferred_types(model, input_shapes)
+        self._inferred = inferred_types(model, input_shapes)
         self._profiled = {(kernel.name, kernel.op): kernel for kernel in kernels}
         self._tensors: dict[Value, Tensor] = {}
 
@@ -172,31 +173,3 @@ def _in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             if name in makers and name not in own
         ]
     return (nodes[index] for index in TopologicalSorter(needs).static_order())
-
-
-def _inferred_types(
-    model: onnx.ModelProto, input_shapes: Mapping[str, Shape]
-) -> dict[str, onnx.TypeProto.Tensor]:
-    """Inferred on a copy that leaves the weights out, since copying those would take longest."""
-    source = model.graph
-    weights = {each.name: each for each in source.initializer if not is_small(tuple(each.dims))}
-    declare = onnx.helper.make_tensor_value_info
-    inputs = [
-        declare(each.name, each.type.tensor_type.elem_type, input_shapes[each.name])
-        if each.name in input_shapes and each.type.HasField("tensor_type")
-        else each
-        for each in source.input
-        if each.name not in weights
-    ]
-    inputs += [declare(name, each.data_type, each.dims) for name, each in weights.items()]
-    constants = [each for each in source.initializer if each.name not in weights]
-    graph = onnx.helper.make_graph(source.node, "", inputs, source.output, constants, None, source.value_info)
-    light = onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        graph = onnx.shape_inference.infer_shapes(light).graph
-    graphs = [graph, *(body for node in all_nodes(graph) for body in subgraphs(node))]
-    return {
-        value.name: value.type.tensor_type
-        for each in graphs
-        for value in (*each.input, *each.value_info, *each.output)
-    }

@@ -17,11 +17,11 @@ from batchline_workers.onnx.accounting.arithmetic import arithmetic
 from batchline_workers.onnx.accounting.attribution import Seat, attribute
 from batchline_workers.onnx.accounting.evidence import RuntimeNode
 from batchline_workers.onnx.accounting.ledger import Entry, placement_of
-from batchline_workers.onnx.accounting.names import all_nodes
 from batchline_workers.onnx.accounting.operation import Operation
 from batchline_workers.onnx.accounting.reasons import HARMLESS, Reasons
 from batchline_workers.onnx.accounting.reports import REPORTS, Report
 from batchline_workers.onnx.accounting.survey import survey
+from batchline_workers.onnx.graph import all_nodes
 from batchline_workers.onnx.session import CPU_PROVIDER
 
 _LARGEST_HARMLESS_RESULT = 4096

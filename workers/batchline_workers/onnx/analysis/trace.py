@@ -26,13 +26,22 @@ class Trace:
 
 def trace(model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> Trace:
     """`inputs` take the place of initializers of the same name."""
+    scope = {**_initializers(model.graph), **inputs}
+    taken = list(_run_model(model, scope))
+    return Trace(inputs, taken, {output.name: scope[output.name] for output in model.graph.output})
+
+
+def steps(model: onnx.ModelProto, inputs: Mapping[str, Tensor]) -> Iterator[Step]:
+    """Those of `trace`, for as far as it gets before it raises."""
+    return _run_model(model, {**_initializers(model.graph), **inputs})
+
+
+def _run_model(model: onnx.ModelProto, scope: dict[str, Tensor]) -> Iterator[Step]:
     for function in model.functions:
         if operator_name(function.domain, function.name) in RULES:
             raise UnprovenError(f"the model has its own definition of {function.name}")
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    scope = {**_initializers(model.graph), **inputs}
-    steps = list(_run(model.graph, scope, opsets))
-    return Trace(inputs, steps, {output.name: scope[output.name] for output in model.graph.output})
+    return _run(model.graph, scope, opsets)
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Tensor]:
