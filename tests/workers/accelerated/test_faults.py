@@ -12,6 +12,7 @@ import pytest
 from tests import graphs
 from tests.servers import Server, tensor, wait_until
 from tests.workers.accelerated.networks import assert_near, dense
+from tests.workers.accelerated.test_ladder import CENTRED
 
 POISON, STICKY = -13.0, -14.0
 ON_QNN = ("--device", "qnn")
@@ -178,3 +179,23 @@ def test_stopping_during_a_compile_leaves_no_file(path, tmp_path, faults, variab
         server.process.terminate()
         assert server.process.wait(30) == 0
     assert not list(scratch.glob("batchline-*"))
+
+
+def test_requests_that_wait_for_compiles_hold_up_no_others(serve, faults, tmp_path):
+    def centred(width):
+        return server.infer("centred", tensor([list(range(width))])).data
+
+    def compiling():
+        rungs = server.call("/v2/models/centred/placement").json["shapes"]
+        return sum(rung["state"] == "compiling" for rung in rungs)
+
+    server = serve(graphs.save(tmp_path, CENTRED), "--device", "qnn")
+    (faults / "hang").touch()
+    with ThreadPoolExecutor(3) as pool:
+        waiting = [pool.submit(centred, width) for width in (3, 5, 7)]
+        try:
+            wait_until(lambda: compiling() == 3)
+            assert centred(8) == pytest.approx(np.arange(8) - 3.5, abs=0.01)
+            assert not any(call.done() for call in waiting)
+        finally:
+            server.process.kill()

@@ -1,7 +1,7 @@
 """Fits batches of any shape to a device that needs fixed ones, by splitting, filling and padding them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -18,6 +18,7 @@ from batchline_protos.placement import Placement, described_shapes
 from batchline_workers.fallback import NotCompiledError
 from batchline_workers.onnx.accelerated.reference import Reference
 from batchline_workers.onnx.accelerated.rungs import Rungs, Shapes
+from batchline_workers.onnx.accelerated.spare_lanes import SpareLanes
 from batchline_workers.worker import Worker, WorkerOptions
 
 _ROWS = (1, 4, 16)
@@ -44,6 +45,7 @@ class Ladder(Worker):
         fixed = reference.verdict.fixed_rows
         self._rows = [fixed] if fixed else [rows for rows in _ROWS if rows <= (options.max_rows or rows)]
         self._standing: list[int] = []
+        self._spare_lanes = SpareLanes()
 
     def load(self) -> ModelFacts:
         reference, sample = self._reference, self._reference.sample
@@ -56,8 +58,9 @@ class Ladder(Worker):
             self._rungs.add(shapes)
         # The sample tells whether the device has failed, so it must fit the first rung.
         sample = reference.sample_like(first)
-        # A second lane goes on serving while one waits for a compile.
-        return replace(self._facts, sample=sample, concurrency=max(2, self._facts.concurrency or 2))
+        # A second lane fits its batch to a rung while the first is on the device.
+        self._facts = replace(self._facts, sample=sample, concurrency=max(2, self._facts.concurrency or 2))
+        return self._facts
 
     def compile(self) -> Iterator[tuple[int, int]]:
         ahead, standing = self._shapes_ahead(self._rows), self._shapes_ahead(self._rows[:1])
@@ -93,7 +96,11 @@ class Ladder(Worker):
             # If it were raised, the scheduler would have each request wait for the device again.
             return Result({}, errors=dict.fromkeys(range(len(batch.requests) or 1), error))
 
+    def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
+        self._spare_lanes.watch(self._facts, on_change)
+
     def close(self) -> None:
+        self._spare_lanes.close()
         self._rungs.close()
 
     def _shapes_ahead(self, row_counts: Sequence[int]) -> list[Shapes]:
@@ -198,8 +205,9 @@ class Ladder(Worker):
         return shapes
 
     def _call(self, shapes: Shapes, inputs: Tensors, wanted: Sequence[str]) -> Result:
+        waiting = nullcontext() if self._rungs.is_ready(shapes) else self._spare_lanes.replacing_this_one()
         try:
-            with self._rungs.use(shapes) as rung:
+            with waiting, self._rungs.use(shapes) as rung:
                 result = rung.run(Batch(inputs, wanted))
         except SetupError as reason:
             message = f"{self._facts.placement.device} can't run inputs of {described_shapes(shapes)}"

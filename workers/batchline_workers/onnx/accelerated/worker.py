@@ -1,7 +1,7 @@
 """An ONNX model on one provider, as the server's process sees it."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,6 +54,9 @@ class AcceleratedWorker(Worker):
     def to_probe(self, facts: ModelFacts) -> Sequence[Loaded]:
         """A probe would reach only a ladder's first rung, so each is tried as it is compiled."""
         return [self._reference.cpu] if self._provider.static_shapes else super().to_probe(facts)
+
+    def watch(self, on_change: Callable[[ModelFacts], None]) -> None:
+        self._inner.watch(on_change)
 
     def close(self) -> None:
         self._inner.close()
