@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -46,7 +47,7 @@ class Pretence:
     The names and fusions are the runtime's own. Change `assigned` and `kernels` to tell another story."""
 
     def __init__(self, model, folder, refuses=(), provider="CUDAExecutionProvider", options=None):
-        described = SimpleNamespace(runtime_name=provider, static_shapes=False)
+        described = replace(find_provider(provider), static_shapes=False)
         self.witness = Witness(SimpleNamespace(provider=described, options=options or {}), folder)
         self._model, self._folder = model, folder
         session, self._shapes, self.kernels = _profiled(model, self.witness, folder, self._open)

@@ -43,6 +43,10 @@ class Provider:
     concurrency: int = 1
     behind: str = ""
     """The provider that takes the nodes which this one leaves."""
+    kernel_table: str = ""
+    """Where it runs a node at a time, or leaves nodes to one that does: whose table has the last word."""
+    cycle_options: Mapping[str, str] = field(default_factory=dict)
+    """Options that make a profile count each layer's cycles. "{folder}" stands for a scratch folder."""
     needs_cuda: bool = False
     preloads: tuple[str, ...] = ()
     """Optional modules that load its libraries as they are imported."""
@@ -127,6 +131,7 @@ PROVIDERS = (
         {"gpu": Runtime(("libcuda", "libcudart", "libcublas"), "pip install 'onnxruntime-gpu[cuda,cudnn]'")},
         install=_ONNXRUNTIME_GPU,
         concurrency=2,
+        kernel_table=f"CUDA{SUFFIX}",
         needs_cuda=True,
         # TF32 keeps ten bits, and an exhaustive search would stall the first batch of every size.
         options={"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
@@ -141,6 +146,7 @@ PROVIDERS = (
         only_by_name="it builds its engines at every start",
         static_shapes=True,
         behind="cuda",
+        kernel_table=f"CUDA{SUFFIX}",
         needs_cuda=True,
         preloads=("tensorrt_libs",),
     ),
@@ -176,6 +182,8 @@ PROVIDERS = (
         options={"backend_type": "htp", "offload_graph_io_quantization": "0"},
         rivals={"backend_path": "backend_type"},
         known_options=_QNN_OPTIONS,
+        # It needs the file, but also puts its rows in the runtime's record, where they name their partition.
+        cycle_options={"profiling_level": "detailed", "profiling_file_path": "{folder}/cycles.csv"},
         has_emulator=True,
         # With no chip named, the emulator has too little memory to compile a transformer.
         emulator_options={"soc_model": "60", "htp_arch": "73"},
@@ -203,6 +211,7 @@ PROVIDERS = (
         # It needs sequential execution too, which is the default, and allows one run at a time.
         settings={"enable_mem_pattern": False},
         known_options=_DIRECTML_OPTIONS,
+        kernel_table=f"Dml{SUFFIX}",
     ),
     Provider(
         "webgpu",
@@ -212,6 +221,7 @@ PROVIDERS = (
         install="pip install 'batchline[webgpu]'",
         plugin="onnxruntime_ep_webgpu",
         known_options=_WEBGPU_OPTIONS,
+        kernel_table=f"WebGpu{SUFFIX}",
         has_emulator=True,
         emulator_variables={"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
         # It takes whichever adapter Vulkan offers, whatever device it has listed.

@@ -9,7 +9,7 @@ from batchline_workers.onnx.accounting.operation import Operation
 _DECORATION = re.compile(
     r"(_token_\d+|/\w*(Fusion|Transformer|duplicated)\w*/?|_(quant|nhwc|transformed|new_reshape))$|^fused "
 )
-_AFTER_A_TENSOR = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
+AFTER_A_TENSOR = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 _LONGEST_FUSED_TAIL = 4
 
 
@@ -33,7 +33,7 @@ class Origins:
 
     def _by_tensor(self, node: RuntimeNode) -> Operation | None:
         """The CPU's blocked layout names a kernel after its output, which may be a fused activation's."""
-        tensor, changes = _AFTER_A_TENSOR.subn("", node.name)
+        tensor, changes = AFTER_A_TENSOR.subn("", node.name)
         maker = earlier = self._by_output.get(tensor) if changes else None
         for _ in range(_LONGEST_FUSED_TAIL):
             if earlier is None or node.name.endswith(("_bn_nchwc", "_mul_nchwc")):

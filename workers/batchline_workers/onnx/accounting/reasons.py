@@ -9,7 +9,6 @@ from batchline_workers.onnx.accounting.kernel_table import KernelTable
 from batchline_workers.onnx.accounting.ledger import Reason
 from batchline_workers.onnx.accounting.operation import Operation
 from batchline_workers.onnx.accounting.probes import Probes
-from batchline_workers.onnx.accounting.reports import KERNEL_TABLES
 
 HARMLESS = Reason("it only works out shapes or constants, which is harmless on the CPU", fix="")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
@@ -28,7 +27,7 @@ class Reasons:
         self._on_cpu = on_cpu
         self._refusals = refusals
         self._needs_fixed_shapes = device.provider.static_shapes
-        table = KERNEL_TABLES.get(device.provider.runtime_name)
+        table = device.provider.kernel_table
         self._table = KernelTable(table) if table else None
         self._probes = Probes(device, probe_folder) if probe_folder else None
 

@@ -100,10 +100,3 @@ REPORTS: Mapping[str, type[Report]] = {
     "QNNExecutionProvider": _QnnTrace,
     "VitisAIExecutionProvider": _VitisAiReport,
 }
-KERNEL_TABLES: Mapping[str, str] = {
-    "CUDAExecutionProvider": "CUDAExecutionProvider",
-    "TensorrtExecutionProvider": "CUDAExecutionProvider",
-    "DmlExecutionProvider": "DmlExecutionProvider",
-    "WebGpuExecutionProvider": "WebGpuExecutionProvider",
-}
-"""For providers that run a node at a time, or leave nodes to one that does: whose table has the last word."""

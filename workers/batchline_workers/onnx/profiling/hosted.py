@@ -40,11 +40,9 @@ class HostedTwin(Worker):
         model = self._model()
         self._names = NodeNames(model)
         settings = profiling_settings(task.program.path, options.thread_counts[-1], task.scratch)
-        # QNN needs the file, but also puts its rows in the runtime's record, where they name their partition.
-        detailed = {"profiling_level": "detailed", "profiling_file_path": str(task.scratch / "cycles.csv")}
-        native = self._device.open(
-            model.SerializeToString(), settings, detailed if task.provider == "qnn" else {}
-        )
+        counting = self._device.provider.cycle_options
+        counting = {name: value.format(folder=task.scratch) for name, value in counting.items()}
+        native = self._device.open(model.SerializeToString(), settings, counting)
         self._session = Session(native, task.program.bf16_twins)
         return super().load()
 

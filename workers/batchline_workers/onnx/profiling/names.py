@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import onnx
 
+from batchline_workers.onnx.accounting.origins import AFTER_A_TENSOR
+
 _TAG = re.compile(r"batchline_node_(\d+)_")
-_BLOCKED = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 _INSERTED = ("Reorder", "Memcpy", "Transpose")
 """Kernels that only move a node's result, and so are not that node."""
 _FOLDED_IN = frozenset(
@@ -28,7 +29,7 @@ class NodeNames:
         """The kernel's name, if no node can be found for it."""
         if tag := _TAG.search(kernel):
             return self._names[int(tag[1])]
-        if blocked := _BLOCKED.search(kernel):
+        if blocked := AFTER_A_TENSOR.search(kernel):
             # Kernels for the CPU's blocked layout are named after their result.
             outputs = [kernel[: blocked.start()], kernel[: blocked.end(1)]]
         elif op.startswith(_INSERTED):
