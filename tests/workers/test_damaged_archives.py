@@ -87,13 +87,21 @@ def test_changed_options_of_a_bundle(bundle, tmp_path, examples):
 
 @pytest.mark.parametrize(
     "members",
-    [{MANIFEST: b'{"format": 1, "x": ' + b"[" * 100_000}, {"model": b"", "model/a": b""}, {"a" * 300: b""}],
+    [{MANIFEST: b'{"format": 1, "x": ' + b"[" * 100_000}, {"a": b"", "a/b": b""}, {"a" * 300: b""}],
     ids=["nested", "a file as a folder", "a long name"],
 )
 def test_members_that_cannot_be_unpacked(bundle, members):
     with zipfile.ZipFile(bundle) as sound:
-        write_archive(bundle, {MANIFEST: sound.read(MANIFEST)} | members)
+        write_archive(bundle, {name: sound.read(name) for name in sound.namelist()} | members)
     with pytest.raises(SetupError, match="can't be used"):
+        batchline.load(bundle)
+
+
+@pytest.mark.parametrize("option", ["file", "sample"])
+def test_a_bundle_cannot_name_a_file_outside_itself(bundle, tmp_path, option):
+    model = tmp_path / "echo.onnx"
+    write_bundle(bundle, {model.name: model}, [], OPTIONS | {option: str(model)}, Placement())
+    with pytest.raises(SetupError, match="which it doesn't hold"):
         batchline.load(bundle)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from batchline_protos.errors import SetupError
+from batchline_protos.errors import SetupError, shown
 from batchline_protos.placement import Placement
 from batchline_workers.archive import read_archive, write_archive
 from batchline_workers.devices.catalog import short_name
@@ -114,4 +114,8 @@ def _manifest(archive: zipfile.ZipFile) -> _Manifest:
         raise SetupError(
             f"it has format {found}, and this Batchline reads {FORMAT}; upgrade, or compile it again"
         )
-    return msgspec.json.decode(text, type=_Manifest)
+    manifest = msgspec.json.decode(text, type=_Manifest)
+    for option in ("file", "sample"):
+        if option in manifest.options and f"model/{manifest.options[option]}" not in archive.namelist():
+            raise SetupError(f"its {option} is {shown(manifest.options[option])}, which it doesn't hold")
+    return manifest

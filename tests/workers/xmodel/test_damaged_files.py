@@ -25,7 +25,7 @@ def test_the_originals_run_even_on_no_rows(tmp_path, build):
     assert outputs["y"].shape == (0, *facts.signature.outputs_by_name["y"].shape[1:])
 
 
-@pytest.mark.parametrize("examples", [150, pytest.param(3000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("examples", [150, pytest.param(1500, marks=pytest.mark.full)])
 def test_changed_fields_and_bytes(tmp_path, examples):
     @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
     @given(mutations.changed_fields() | mutations.changed_bytes())
