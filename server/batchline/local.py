@@ -70,9 +70,10 @@ class LocalModel:
         return self._model.placement
 
     @property
-    def task(self) -> Task:
-        """How it takes images or text. Raises InvalidInputError, with what to set, if it does not."""
-        return task_of(self._model)
+    def task(self) -> Task | None:
+        """How it takes images or text, if it is of such a kind. Raises InvalidInputError, with what to set,
+        if it lacks a setting for that."""
+        return task_of(self._model) if self._model.front else None
 
     def infer(
         self, inputs: Mapping[str, object], outputs: Sequence[str] = (), **parameters: Parameter

@@ -1,62 +1,66 @@
 """Tensors in NumPy's files. Nothing is ever pickled or unpickled."""
 
-import os
 import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
-from batchline_protos.datatypes import DTYPES, Array, Tensors, as_tensor
-from batchline_protos.errors import SetupError
+from batchline_protos.codecs.elements import narrowed
+from batchline_protos.datatypes import DATATYPES, DTYPES, Array, Tensors, as_tensor
+from batchline_protos.errors import InvalidInputError, SetupError
 from batchline_protos.signature import Signature, TensorSpec
 
 # NumPy's format has no BF16, and stores such an array as opaque pairs of bytes.
 _SAVED_BF16 = np.dtype("V2")
-_SUFFIXES = (".npz", ".npy")
-
-
-def is_item(given: str, signature: Signature) -> bool:
-    """Whether it is a picture or a text, which has to be turned into the model's tensors."""
-    takes_bytes = any(spec.datatype == "BYTES" for spec in signature.inputs)
-    return not (takes_bytes or given.lower().endswith(_SUFFIXES))
-
-
-def read_item(given: str, takes: str) -> Tensors:
-    """`given` is the path of a picture, or the text itself."""
-    return {takes: np.array([Path(given).read_bytes() if takes == "image" else os.fsencode(given)], object)}
-
-
-def read_inputs(given: str, signature: Signature) -> Tensors:
-    """`given` is the path of an .npz or .npy file, or else a text."""
-    if not given.lower().endswith(_SUFFIXES):
-        spec = _only_input(signature)
-        if spec.datatype != "BYTES":
-            raise SetupError(
-                f"{given!r} is not an .npz or .npy file, and input {spec.name!r} does not take text"
-            )
-        return {spec.name: np.array(os.fsencode(given), dtype=object).reshape([1] * len(spec.wire_shape))}
-    return read_arrays(given, signature)
+_UNNAMED = "arr_0"
+"""What `np.savez` calls an array that it is given no name for."""
 
 
 def read_arrays(path: str, signature: Signature | None = None) -> Tensors:
-    """An .npy file has no name for its array, and so needs the signature."""
+    """With a signature, a lone array needs no name, and numbers get their input's datatype."""
+    arrays = _saved_arrays(path)
+    if signature is None:
+        if _UNNAMED in arrays:
+            raise SetupError(f"{path} names no input; save it with np.savez, keyed by input name")
+        return arrays
+    specs = signature.inputs_by_name
+    if list(arrays) == [_UNNAMED]:
+        arrays = {only_input(signature).name: arrays[_UNNAMED]}
+    for name, array in arrays.items():
+        try:
+            arrays[name] = _converted(array, specs[name]) if name in specs else array
+        except InvalidInputError as error:
+            raise SetupError(f"{path}: input {name!r}: {error}") from None
+        if arrays[name].dtype not in DATATYPES:
+            raise SetupError(f"{path}: the protocol has no {array.dtype}; convert {name!r} and save it")
+    return arrays
+
+
+def _saved_arrays(path: str) -> Tensors:
     try:
         with Path(path).open("rb") as file:
             saved = np.load(file)
-            if not isinstance(saved, np.ndarray):
-                arrays = dict(saved)
-            elif signature:
-                arrays = {_only_input(signature).name: saved}
-            else:
-                raise SetupError(f"{path} names no input; save it with np.savez, keyed by input name")
+            arrays = {_UNNAMED: saved} if isinstance(saved, np.ndarray) else dict(saved)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        problem = "it is not one, or it holds Python objects" if "pickle" in str(error) else error
+        problem = "it is of another format" if "pickle" in str(error) else str(error)
+        if "Object arrays" in str(error):
+            problem = "it holds Python objects; save strings with .astype(str)"
         raise SetupError(f"{path} can't be read as a NumPy file: {problem}") from None
     return {
         name: array.view(DTYPES["BF16"]) if array.dtype == _SAVED_BF16 else as_tensor(array)
         for name, array in arrays.items()
     }
+
+
+@np.errstate(invalid="ignore")
+def _converted(array: Array, spec: TensorSpec) -> Array:
+    """NumPy saves 64 bits unless told otherwise. As in JSON, a float may round and nothing else may change.
+    Integers are not taken for floats: they may be pixels that were never scaled."""
+    kinds = "f" if spec.dtype.kind == "f" else "iuf" if spec.dtype.kind in "iu" else ""
+    return (
+        narrowed(array, spec.dtype) if array.dtype.kind in kinds and not spec.allows(array.dtype) else array
+    )
 
 
 def write_outputs(path: Path, outputs: Tensors) -> None:
@@ -75,7 +79,7 @@ def _without_objects(name: str, tensor: Array) -> Array:
     return tensor.astype(np.bytes_)
 
 
-def _only_input(signature: Signature) -> TensorSpec:
+def only_input(signature: Signature) -> TensorSpec:
     required = signature.required_inputs
     if len(required) != 1:
         raise SetupError(f"give an .npz file with the model's inputs: {[spec.name for spec in required]}")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import graphs
-from tests.servers import ROOT, batchline
+from tests.servers import ROOT, batchline, tensor
 
 
 def test_the_bare_command_lists_the_commands():
@@ -57,6 +57,19 @@ def test_run_reads_and_writes_numpy_files(tmp_path):
     assert json.loads(echo.stdout)["outputs"][1]["data"] == [2, 4, 6, 10]
 
 
+def test_run_takes_a_request_with_its_choice_of_outputs(tmp_path):
+    request = json.dumps({"inputs": [tensor([[1, 2]])], "outputs": [{"name": "y2"}]})
+    (tmp_path / "Request.JSON").write_text(f"{request}\r\n", encoding="utf-8-sig")
+    result = batchline("run", graphs.save(tmp_path, graphs.ECHO), tmp_path / "Request.JSON")
+    assert result.stdout == "y2  FP32 [1, 2]  on cpu\n[[2. 4.]]\n"
+
+
+def test_run_prints_strings_as_text(tmp_path):
+    assert (
+        "[['s\u00ed']]" in batchline("run", graphs.save(tmp_path, graphs.identity("BYTES")), "s\u00ed").stdout
+    )
+
+
 def test_run_takes_a_text(tmp_path):
     result = batchline("run", graphs.save(tmp_path, graphs.identity("BYTES")), "h\u00e9 there", "--json")
     assert json.loads(result.stdout)["outputs"][0]["data"] == ["h\u00e9 there"]
@@ -74,17 +87,15 @@ def test_run_takes_a_text(tmp_path):
         ("serve echo.onnx --lane 1", "--lanes"),
         ("inspect .", "several models"),
         ("inspect echo.onnx --worker nope", "no worker is named 'nope'"),
-        ("run echo.onnx doubles.npy", "expected datatype FP32, got FP64"),
-        ("run echo.onnx missing.npy", "missing.npy"),
+        ("run echo.onnx missing.npy", "error: missing.npy: No such file"),
         ("run echo.onnx broken.npz", "can't be read"),
-        ("run echo.onnx hello", "does not take text"),
+        ("run echo.onnx hello", "give an .npy or .npz file"),
         ("frobnicate", "frobnicate"),
     ],
 )
 def test_a_mistake_is_one_line(tmp_path, monkeypatch, arguments, mention):
     monkeypatch.chdir(tmp_path)
     graphs.save(tmp_path, graphs.ECHO)
-    np.save("doubles.npy", np.ones((1, 1)))
     for name in ("notes.txt", "broken.onnx", "broken.npz"):
         (tmp_path / name).write_text("some words")
     result = batchline(*arguments.split())

@@ -5,16 +5,15 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from batchline.bench.client import Document
-from batchline.tensor_files import read_inputs
+from batchline.given_input import read_request
 from batchline_protos.codecs.elements import MAX_RANK
 from batchline_protos.codecs.rest_request import decode_request
-from batchline_protos.datatypes import DATATYPES, Array, Shape, Tensors
+from batchline_protos.datatypes import Array, Shape, Tensors
 from batchline_protos.errors import InvalidInputError, SetupError, shown
 from batchline_protos.messages import Request
 from batchline_protos.samples import sample_inputs
@@ -50,7 +49,9 @@ class Inputs:
             # Metadata doesn't say which inputs are optional, but a sample leaves them out.
             specs = (replace(spec, optional=spec.name not in sample) for spec in signature.inputs)
             signature = Signature(tuple(specs), ())
-        requests = [_read(each, signature) for each in self.given] or [self._made_up(signature, sample)]
+        requests = [read_request(each, signature) for each in self.given] or [
+            self._made_up(signature, sample)
+        ]
         if self.rows:
             for request in requests:
                 request.inputs = _with_rows(request.inputs, self.rows, signature)
@@ -84,19 +85,6 @@ def _signature(metadata: Document) -> Signature:
     except msgspec.ValidationError as error:
         raise SetupError(f"the inputs in the model's metadata don't follow the protocol: {error}") from None
     return Signature(tuple(TensorSpec(each.name, each.datatype, each.shape) for each in tensors), ())
-
-
-def _read(given: str, signature: Signature) -> Request:
-    if given.lower().endswith(".json"):
-        try:
-            return decode_request(signature, None, Path(given).read_bytes())[0]
-        except InvalidInputError as error:
-            raise SetupError(f"{given}: {error}") from None
-    tensors = read_inputs(given, signature)
-    for name, tensor in tensors.items():
-        if tensor.dtype not in DATATYPES:
-            raise SetupError(f"{given}: the protocol has no {tensor.dtype}; convert {name!r} and save it")
-    return Request(tensors)
 
 
 def _with_rows(tensors: Tensors, rows: int, signature: Signature) -> Tensors:

@@ -31,7 +31,7 @@ def bench(
         typer.Option(
             "--input",
             metavar="INPUT",
-            help="As for `run`, or a .json request. Repeat it to send each in turn.",
+            help="As for `run`. Repeat it to send each in turn.",
         ),
     ] = None,
     shapes: Annotated[

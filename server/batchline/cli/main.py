@@ -36,8 +36,10 @@ def main() -> None:
         _fail(f"{error.format_message().rstrip('.')}; see --help", 2)
     except ModelError as error:
         _fail(str(error), 1)
-    except (BatchlineError, OSError) as error:
+    except BatchlineError as error:
         _fail(str(error), 2)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     sys.exit(status if isinstance(status, int) else 0)
 
 

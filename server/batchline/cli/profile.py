@@ -29,14 +29,14 @@ def profile(
         raise SetupError("--json and --format table ask for different things; give one")
 
     from batchline.cli.profile_table import profile_table
+    from batchline.given_input import read_request
     from batchline.local import load
-    from batchline.tensor_files import read_inputs
     from batchline_protos.codecs.profiles import encode_profile, encode_trace
     from batchline_protos.samples import sample_inputs
 
     with load(path, **options) as model:
         if given is not None:
-            inputs = read_inputs(given, model.signature)
+            inputs = read_request(given, model.signature).inputs
         elif (sample := model.sample or sample_inputs(model.signature)) is not None:
             inputs = sample
         else:
