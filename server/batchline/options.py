@@ -1,12 +1,14 @@
 """Every option, declared once. Flags, variables, `model.toml` and `batchline.load` all use these."""
 
-import difflib
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from batchline.spelling import spelt_as_declared
 from batchline.tasks.image_options import ImageOptions
 from batchline.tasks.text_options import TextOptions
 from batchline_batching.options import BatchOptions
@@ -188,15 +190,12 @@ Options = TypeVar("Options", bound=Struct)
 
 
 def checked(kind: type[Options], values: Mapping[str, object], source: str) -> Options:
-    known = kind.__struct_fields__
-    for name in values:
-        if name not in known:
-            nearest = difflib.get_close_matches(name.lower(), known, n=1)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"the options are {', '.join(known)}"
-            raise SetupError(f"{source}: unknown option {name!r}; {hint}")
+    """Raises a SetupError that names the key, and `source` as where it came from."""
+    spelt = spelt_as_declared(kind, values, source)
     try:
-        return msgspec.convert(values, kind)
+        return msgspec.convert(spelt, kind)
     except msgspec.ValidationError as error:
-        problem, _, name = str(error).rstrip("`").partition(" - at `$.")
-        name = name.removesuffix("[...]")
-        raise SetupError(f"{source}: {name} can't be {values.get(name)!r}. {problem}") from None
+        problem, _, place = str(error).rstrip("`").partition(" - at `$.")
+        name = place.partition("[")[0]
+        value = reduce(getitem, name.split("."), spelt)
+        raise SetupError(f"{source}: {name} can't be {value!r}. {problem}") from None

@@ -80,6 +80,11 @@ def test_a_folder_names_its_model_and_may_choose_its_file(tmp_path, settings):
     [
         ("Max-Batch-Size = 8", "did you mean 'max_batch_size'"),
         ("max_batch_size = '8'", "max_batch_size can't be '8'"),
+        ("[image]\nscael = 1", "'image.scael'; did you mean 'scale'"),
+        ("[[steps]]\nmodle = 'a'", "'steps.modle'; did you mean 'model'"),
+        ("[text]\nmax_batch_size = 8", "move it above the first"),
+        ("[text]\npooling = 'average'", "text.pooling can't be 'average'; expected one of cls, "),
+        ("[image]\nmean = [1, 'a']", r"image.mean can't be \[1, 'a'\]"),
         ("max_batch_size: 8", "line 1"),
         ("file = 'other.onnx'", "other.onnx: no such file"),
     ],

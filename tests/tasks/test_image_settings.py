@@ -170,6 +170,11 @@ def test_what_is_unknown_is_named_and_tensors_are_still_served(load, model, file
     assert loaded.infer({"x": np.zeros((1, 3, 8, 8), np.float32)}).outputs
 
 
+def test_a_choice_may_be_in_any_letter_case(load):
+    table = '[image]\nscale = 1\nchannels = "BGR"\nlayout = "nchw"'
+    assert best(load(COLOURS, {"model.toml": table}))[0] == "2"
+
+
 def test_a_misspelt_key_fails_the_load(load):
     with pytest.raises(SetupError, match="sizes"):
         load(COLOURS, {"model.toml": "[image]\nsizes = 3"})
