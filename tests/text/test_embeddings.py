@@ -150,6 +150,8 @@ def test_a_request_that_expires_leaves_the_model_serving(tmp_path):
     [
         (b'{"text": "a "b" c"}', "not valid JSON"),
         (b"'{text: a}'", "not valid JSON"),
+        (b'{"Txet": "a"}', "unknown option 'Txet'"),
+        (b"text=a&topk=1", "unknown option 'topk'"),
         (b'{"text": "a", "text_pair": []}', "at least one text"),
     ],
 )
@@ -157,6 +159,14 @@ def test_a_faulty_request_is_not_scored_as_a_text(server, body, message):
     reply = server.call("/predictions/ranker", body, {"content-type": "application/x-www-form-urlencoded"})
     assert reply.status == 400
     assert message in reply.json["error"]
+
+
+@pytest.mark.parametrize(
+    "body", [b"a b", b'{"inputs": "a b"}', b'["a b"]', b"text=a+b", b"truncate=true&text=a%20b"]
+)
+def test_each_form_that_curl_sends_gives_the_texts_own_answer(server, body):
+    reply = server.call("/predictions/mean", body, {"content-type": "application/x-www-form-urlencoded"})
+    assert_allclose(reply.json["predictions"][0]["embedding"], embedding("a b"), atol=1e-5)
 
 
 def test_a_lone_text_pair_is_not_taken_for_the_text(server):

@@ -11,6 +11,7 @@ from batchline.tasks.labels import labels_writer
 from batchline.tasks.pieces import Cutting
 from batchline.tasks.settings_files import SettingsFiles
 from batchline.tasks.task import Task
+from batchline_protos.datatypes import FLOATS
 from batchline_protos.errors import SetupError
 from batchline_protos.facts import ModelFacts
 from batchline_protos.signature import Signature, TensorSpec
@@ -18,7 +19,6 @@ from batchline_workers.tasks.preprocessing import Layout, Preprocessing
 
 MAX_IMAGES = 64
 
-_FLOATS = ("FP32", "FP16", "BF16", "FP64")
 _CHANNEL_AXES: dict[Layout, int] = {"NCHW": 1, "NHWC": 3}
 _NOT_CLASSES = re.compile("embed|pooler|hidden|feature", re.IGNORECASE)
 
@@ -53,7 +53,7 @@ def find_image_task(source: ModelSource, facts: ModelFacts) -> Task | None:
 
 
 def _may_be_pixels(spec: TensorSpec) -> bool:
-    return spec.datatype in (*_FLOATS, "UINT8") and len(spec.wire_shape) == 4 and bool(_layouts(spec))
+    return spec.datatype in (*FLOATS, "UINT8") and len(spec.wire_shape) == 4 and bool(_layouts(spec))
 
 
 def _layouts(spec: TensorSpec) -> list[Layout]:
@@ -68,7 +68,7 @@ def _class_scores(signature: Signature) -> TensorSpec | None:
     """The output with one value for each class, if the model is a classifier."""
     outputs = signature.outputs
     spec = signature.outputs_by_name.get("logits", outputs[0] if len(outputs) == 1 else None)
-    if spec is None or spec.datatype not in _FLOATS or _NOT_CLASSES.search(spec.name.split("/")[-1]):
+    if spec is None or spec.datatype not in FLOATS or _NOT_CLASSES.search(spec.name.split("/")[-1]):
         return None
     is_vector = len(spec.wire_shape) > 1 and sum(size != 1 for size in spec.wire_shape[1:]) <= 1
     return spec if is_vector else None

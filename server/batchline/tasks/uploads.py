@@ -17,11 +17,11 @@ from batchline_protos.messages import Parameter, Request
 
 _OPTIONS = ("top_k", "truncate", "prompt_name", "priority", "timeout")
 _PAIR = "text_pair"
-_ITEM_KEYS = ("image", "images", "text", "texts", "file", "data")
-_MEANT_AS_JSON = re.compile(
-    rb"""\s*'?{\s*["']?(%b)["']?\s*:""" % "|".join((*_ITEM_KEYS, _PAIR, *_OPTIONS)).encode()
-)
+_ITEM_KEYS = ("image", "images", "text", "texts", "input", "inputs", "file", "data")
+_KEYS = "|".join((*_ITEM_KEYS, _PAIR, *_OPTIONS)).encode()
+_MEANT_AS_JSON = re.compile(rb"""\s*'?{\s*["']?(%b)["']?\s*:""" % _KEYS)
 """Also with the quotes that a shell has left or taken."""
+_MEANT_AS_FIELDS = re.compile(rb"(%b)=" % _KEYS)
 _MAX_PARTS = 4096
 _BOM = b"\xef\xbb\xbf"
 
@@ -46,6 +46,12 @@ class Upload:
             raise InvalidInputError(f"{key!r}: expected at least one text")
         (self.pairs if key == _PAIR else self.items).extend(values)
 
+    def add_form_field(self, name: str, value: bytes) -> None:
+        if name in (*_ITEM_KEYS, _PAIR):
+            self.add(name, [value])
+        else:
+            self.set_option(name, _typed(value.decode(errors="replace")))
+
     def set_option(self, name: str, value: object) -> None:
         if name not in _OPTIONS:
             raise InvalidInputError(
@@ -67,6 +73,8 @@ def read_upload(body: bytes, content_type: bytes, query: bytes) -> Upload:
     boundary = details.get(b"boundary")
     if kind.lower() == b"multipart/form-data" and boundary and body[:256].lstrip().startswith(b"--"):
         _read_form(upload, body, boundary)
+    elif kind.lower() == b"application/x-www-form-urlencoded" and _MEANT_AS_FIELDS.match(body):
+        _read_encoded_form(upload, body)
     elif (fields := _json_fields(body, is_declared=kind.lower().endswith(b"json"))) is not None:
         _read_fields(upload, fields)
     elif body:
@@ -82,10 +90,11 @@ def _typed(text: str) -> object:
 
 
 def _json_fields(body: bytes, *, is_declared: bool) -> Mapping[str, object] | None:
-    """None for a raw body, which may be a text that only looks like JSON."""
+    """None for a raw body. A whole JSON object or array is never one: with a misspelt key, it would be
+    answered as if it were the text."""
     body = body.removeprefix(_BOM)
     is_meant = _MEANT_AS_JSON.match(body[:256])
-    if not (is_meant or body[:256].lstrip().startswith((b"{", b"[", b'"') if is_declared else b"{")):
+    if not (is_meant or body[:256].lstrip().startswith((b"{", b"[", b'"') if is_declared else (b"{", b"["))):
         return None
     try:
         document = msgspec.json.decode(body)
@@ -93,8 +102,7 @@ def _json_fields(body: bytes, *, is_declared: bool) -> Mapping[str, object] | No
         if is_declared or is_meant:
             raise InvalidInputError(f"the body is not valid JSON: {error}") from None
         return None
-    fields = document if isinstance(document, dict) else {"data": document}
-    return fields if is_declared or not fields.keys().isdisjoint(_ITEM_KEYS) else None
+    return document if isinstance(document, dict) else {"data": document}
 
 
 def _read_fields(upload: Upload, fields: Mapping[str, object]) -> None:
@@ -108,13 +116,17 @@ def _read_fields(upload: Upload, fields: Mapping[str, object]) -> None:
             upload.set_option(key, value)
 
 
+def _read_encoded_form(upload: Upload, body: bytes) -> None:
+    if body.count(b"&") >= _MAX_PARTS:
+        raise TooLargeError(f"a form may have {_MAX_PARTS} parts")
+    # Latin-1 keeps every byte as it is.
+    for name, value in parse_qsl(body.decode("latin-1"), keep_blank_values=True, encoding="latin-1"):
+        upload.add_form_field(name, value.encode("latin-1"))
+
+
 def _read_form(upload: Upload, body: bytes, boundary: bytes) -> None:
     def on_field(part: Field) -> None:
-        name, value = (part.field_name or b"").decode(errors="replace"), part.value or b""
-        if name in (*_ITEM_KEYS, _PAIR):
-            upload.add(name, [value])
-        else:
-            upload.set_option(name, _typed(value.decode(errors="replace")))
+        upload.add_form_field((part.field_name or b"").decode(errors="replace"), part.value or b"")
 
     def on_file(part: File) -> None:
         part.file_object.seek(0)
