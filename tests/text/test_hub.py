@@ -2,10 +2,11 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 
 import onnx
 import pytest
-from huggingface_hub import constants, hf_api
+from huggingface_hub import constants, hf_api, hf_hub_download, snapshot_download
 from numpy.testing import assert_allclose
 from onnx.external_data_helper import set_external_data
 
@@ -54,6 +55,31 @@ def test_only_what_is_needed_is_downloaded_and_only_once(hub):
     for _ in range(2):
         assert_allclose(embedded("hf://me/name"), embedding("a b"), atol=1e-5)
     assert sorted(hub.downloads) == sorted(f"me/name/{file}" for file in needed)
+
+
+def test_weights_load_from_the_caches_store_of_large_files(hub, tmp_path):
+    """It keeps each in a folder that is named after the start of its hash."""
+    files = {"onnx/model.onnx": with_weights_in("w.bin"), "onnx/w.bin": folders.TABLE.tobytes()}
+    hub.publish("me/name", WHOLE | files)
+    for name in files:
+        blob = Path(hf_hub_download("me/name", name)).resolve()
+        stored = tmp_path / "hub/blobs" / blob.name[:2] / blob.name
+        stored.parent.mkdir(parents=True)
+        blob.symlink_to(blob.rename(stored))
+    assert_allclose(embedded("hf://me/name"), embedding("a b"), atol=1e-5)
+
+
+def test_a_cache_that_was_filled_without_the_card_serves_offline(hub, monkeypatch):
+    hub.publish("me/name", WHOLE | {"README.md": b""})
+    snapshot_download("me/name", ignore_patterns=["*.md"])
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_allclose(embedded("hf://me/name"), embedding("a b"), atol=1e-5)
+
+
+@pytest.mark.parametrize("written", ["me/name", "https://huggingface.co/me/name/tree/main"])
+def test_another_way_of_naming_a_repository_is_shown_the_address(written):
+    with pytest.raises(batchline.SetupError, match="is written hf://me/name"):
+        batchline.load(written)
 
 
 def test_a_revision_and_a_file_can_be_named(hub):

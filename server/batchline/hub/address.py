@@ -9,6 +9,7 @@ from batchline_protos.errors import SetupError
 
 # `Path` has collapsed the two slashes.
 _SCHEME = "hf:/"
+_PAGE = re.compile(r"https?:/(?:huggingface|hf)\.co/([^/]+/[^/?#]+)")
 _ADDRESS = re.compile(r"([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.+))?")
 
 
@@ -25,6 +26,8 @@ class Address:
 def local_path(path: Path) -> Path:
     """The path itself, or for an `hf://` address, a model folder of its downloaded files. Blocks."""
     text = path.as_posix()
+    if page := _PAGE.match(text):
+        raise SetupError(f"a model on the hub is written hf://{page[1]}, and not as its page's URL")
     if not text.startswith(_SCHEME):
         return path
     match = _ADDRESS.fullmatch(rest := text.removeprefix(_SCHEME))

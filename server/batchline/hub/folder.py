@@ -9,7 +9,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from platformdirs import user_cache_path
@@ -17,20 +16,13 @@ from platformdirs import user_cache_path
 from batchline.hub.address import Address
 from batchline.hub.snapshot import Snapshot
 from batchline.models.source import SETTINGS_FILE
+from batchline.tasks.settings_files import SENTENCE_SETTINGS, SETTINGS
 from batchline_protos.errors import SetupError, shown
 from batchline_workers.onnx.graph import external_files, read_model
 
 log = logging.getLogger("batchline")
 
 _USUAL_MODELS = ("onnx/model.onnx", "model.onnx")
-_SENTENCE_SETTINGS = (
-    "modules.json",
-    "[0-9]_Pooling/config.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "tokenizer_config.json",
-)
-_SETTINGS = ("config.json", "preprocessor_config.json", "labels.txt", "tokenizer.json", *_SENTENCE_SETTINGS)
 _GRAPH_FOLDER = "onnx"
 """The graph names its own weight files, so they are kept where none can pass for a setting."""
 
@@ -43,7 +35,7 @@ def model_folder(address: Address) -> Path:
     model = PurePosixPath(_chosen_model(snapshot))
     files = _graph(snapshot, model)
     for folder in (PurePosixPath(), model.parent):
-        files |= _matching(snapshot, _SETTINGS, folder)
+        files |= _matching(snapshot, SETTINGS, folder)
     if "tokenizer.json" in files and "modules.json" not in files and not _is_classifier(files):
         inherited = _inherited(snapshot)
         # Its own files win, but for this one, where sentence-transformers may keep the length limit.
@@ -87,12 +79,9 @@ def _graph(snapshot: Snapshot, model: PurePosixPath) -> Files:
     return {f"{_GRAPH_FOLDER}/{name}": file for name, file in files.items()}
 
 
-def _matching(snapshot: Snapshot, patterns: Sequence[str], folder: PurePosixPath) -> Files:
-    inside = [path for path in map(PurePosixPath, snapshot.files) if path.is_relative_to(folder)]
+def _matching(snapshot: Snapshot, names: Sequence[str], folder: PurePosixPath) -> Files:
     return {
-        name: snapshot.fetch(str(folder / name))
-        for name in (str(path.relative_to(folder)) for path in inside)
-        if any(fnmatchcase(name, pattern) for pattern in patterns)
+        name: snapshot.fetch(str(folder / name)) for name in names if str(folder / name) in snapshot.files
     }
 
 
@@ -103,12 +92,11 @@ def _is_classifier(files: Files) -> bool:
 
 def _inherited(snapshot: Snapshot) -> Files:
     """A conversion to ONNX often leaves the sentence-transformers files with the original."""
-    name = snapshot.base_model()
-    if name is None:
-        return {}
     try:
+        if (name := snapshot.base_model()) is None:
+            return {}
         base = Snapshot(Address(name))
-        return _matching(base, _SENTENCE_SETTINGS, PurePosixPath()) if "modules.json" in base.files else {}
+        return _matching(base, SENTENCE_SETTINGS, PurePosixPath()) if "modules.json" in base.files else {}
     except SetupError as error:
         log.warning("the settings of the base model of %s can't be read: %s", snapshot.address, error)
         return {}
@@ -121,13 +109,20 @@ def _linked(name: str, files: Files, settings: str) -> Path:
     if folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
+    # ONNX Runtime refuses weights whose real folder is not the graph's, and the cache spreads large files
+    # over many folders.
+    graph = [place for place in files if place.startswith(f"{_GRAPH_FOLDER}/")]
+    has_weights = len(graph) > 1
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch) / name
         for place, file in files.items():
             (draft / place).parent.mkdir(parents=True, exist_ok=True)
             try:
-                (draft / place).symlink_to(file)
-            except OSError:  # Windows allows links only in developer mode.
+                if has_weights and place in graph:
+                    (draft / place).hardlink_to(file.resolve())
+                else:
+                    (draft / place).symlink_to(file)
+            except OSError:  # Another file system, or Windows outside developer mode.
                 shutil.copyfile(file, draft / place)
         (draft / SETTINGS_FILE).write_text(settings, encoding="utf-8")
         try:

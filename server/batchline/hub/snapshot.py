@@ -24,11 +24,15 @@ class Snapshot:
     def __init__(self, address: Address) -> None:
         self.address = address
         with self._explained(), disable_progress_bars():
-            folder = Path(
-                hub.snapshot_download(
-                    address.repository, revision=address.revision, allow_patterns=[CARD, "config.json"]
+            try:
+                folder = Path(
+                    hub.snapshot_download(
+                        address.repository, revision=address.revision, allow_patterns=[CARD, "config.json"]
+                    )
                 )
-            )
+            except errors.IncompleteSnapshotError as error:
+                # Another program has filled the cache, and had no use for the card.
+                folder = Path(error.snapshot_path)
         self._commit = folder.name
         try:
             self.files = [

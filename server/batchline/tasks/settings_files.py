@@ -10,17 +10,15 @@ from batchline.models.source import ModelSource, model_files
 from batchline.repository.files import inside, read_text
 from batchline_protos.errors import SetupError
 
-BUNDLED = (
-    "config.json",
-    "labels.txt",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
+SENTENCE_SETTINGS = (
     "modules.json",
+    "1_Pooling/config.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
-    "1_Pooling/config.json",
+    "tokenizer_config.json",
 )
+SETTINGS = ("config.json", "labels.txt", "preprocessor_config.json", "tokenizer.json", *SENTENCE_SETTINGS)
+"""All that a bundle takes along, and that is downloaded from the hub."""
 
 
 class SettingsFiles:
@@ -62,7 +60,7 @@ class SettingsFiles:
         return found or {}
 
     def to_bundle(self) -> dict[str, Path]:
-        return {name: file for name in BUNDLED if (file := self.find(name))}
+        return {name: file for name in SETTINGS if (file := self.find(name))}
 
 
 def _folders(source: ModelSource) -> list[Path]:
