@@ -39,6 +39,26 @@ def test_a_folder_is_a_model_or_a_repository_whatever_else_lies_in_it(tmp_path, 
     assert [name for name, _ in scan(write(tmp_path / "root", files | STRAYS))] == names
 
 
+@pytest.mark.parametrize("folder", ["models", "Model_Repository"])
+def test_the_first_file_in_a_folder_for_models_keeps_its_own_name(tmp_path, folder):
+    root = write(tmp_path / folder, {"iris.onnx": ECHO})
+    assert scan(root) == [("iris", root / "iris.onnx")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "served", "advice"),
+    [
+        ("model.toml", "net.onnx", "name its folder"),
+        ("Model.toml.txt", ".", "rename it Model.toml"),
+        ("1/config.pbtxt", ".", "move it up"),
+    ],
+)
+def test_settings_that_are_not_read_are_named(tmp_path, caplog, settings, served, advice):
+    find_versions(write(tmp_path, {"net.onnx": ECHO, "1/net.onnx": ECHO, settings: ""}) / served, {})
+    assert f"{settings} is not read" in caplog.text
+    assert advice in caplog.text
+
+
 def test_a_kubernetes_volume_has_each_model_once(tmp_path):
     write(tmp_path, {"..2027_01_01/a/1/model.onnx": ECHO, "..2027_01_01/a/config.pbtxt": "name: 'a'"})
     (tmp_path / "..data").symlink_to("..2027_01_01")

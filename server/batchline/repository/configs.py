@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from batchline.models.source import SETTINGS_FILE
 from batchline.repository import amdinfer, triton
 from batchline.repository.files import named, read_text, read_toml
 from batchline.repository.peer import PeerConfig
@@ -9,6 +10,11 @@ from batchline.repository.protobuf import parse_json, parse_text
 
 TEXT_CONFIG = "config.pbtxt"
 TOML_CONFIG = "config.toml"
+
+
+def settings_in(folder: Path, added_suffix: str = "") -> Path | None:
+    """Either of the files that make a folder one model's."""
+    return named(folder, SETTINGS_FILE + added_suffix) or named(folder, TEXT_CONFIG + added_suffix)
 
 
 def read_config(folder: Path, name: str, callers_json: str, *, worker_was_given: bool) -> PeerConfig:

@@ -1,17 +1,20 @@
 """Which models lie under a path, and which versions each has. These block, so they run off the loop."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from batchline.hub.address import local_path
 from batchline.models.bundle import stored_name
-from batchline.models.source import SETTINGS_FILE, ModelSource, graph_folder, model_files, read_settings
-from batchline.repository.configs import TEXT_CONFIG, TOML_CONFIG
-from batchline.repository.files import as_unicode, contents, named, version_folders
+from batchline.models.source import ModelSource, graph_folder, model_files, read_settings
+from batchline.repository.configs import TEXT_CONFIG, TOML_CONFIG, settings_in
+from batchline.repository.files import as_unicode, contents, version_folders
 from batchline.repository.versions import read_versions
 from batchline_protos.errors import SetupError
+
+_FOR_SEVERAL = re.compile("models|model[-_]?(repository|repo|store)", re.IGNORECASE)
 
 
 def scan(path: Path) -> list[tuple[str, Path]]:
@@ -41,7 +44,9 @@ def find_model(path: Path, overrides: Mapping[str, object]) -> ModelSource:
 def _reading(path: Path) -> Iterator[None]:
     try:
         if not path.exists():
-            raise SetupError(f"{path}: no such file or folder")
+            may_be_on_hub = re.fullmatch(r"[\w-]+/[\w.-]+", path.as_posix()) and not path.parent.exists()
+            hint = f"; a model on the hub is written hf://{path.as_posix()}" if may_be_on_hub else ""
+            raise SetupError(f"{path}: no such file or folder{hint}")
         yield
     except OSError as error:
         raise SetupError(f"{error.filename or path} can't be read: {error.strerror}") from None
@@ -49,17 +54,15 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _models_in(folder: Path) -> list[Path]:
     files = [file for file in model_files(folder) if not os.path.isdir(file)]  # noqa: PTH112
-    if _has_config(folder) or graph_folder(folder) or any(file.stem.lower() == "model" for file in files):
+    if settings_in(folder) or graph_folder(folder) or any(file.stem.lower() == "model" for file in files):
         return [folder]
     folders = [each for each in contents(folder) if _is_meant_as_model(each)]
     versions = version_folders(folder).values()
-    if all(each in versions and not _has_config(each) for each in folders) and (folders or len(files) < 2):
+    # The first model in a folder for several must keep its name when a second one comes.
+    holds_several = len(files) > 1 or bool(files and _FOR_SEVERAL.fullmatch(_own_name(folder)))
+    if all(each in versions and not settings_in(each) for each in folders) and (folders or not holds_several):
         return [folder] if files or _is_meant_as_model(folder) else []
     return sorted(files + folders)
-
-
-def _has_config(folder: Path) -> bool:
-    return bool(named(folder, SETTINGS_FILE) or named(folder, TEXT_CONFIG))
 
 
 def _is_meant_as_model(path: Path) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from batchline.models.bundle import is_bundle
 from batchline.models.source import ModelSource, model_files, read_settings, source_at
 from batchline.options import ModelOptions, checked
-from batchline.repository.configs import read_config
+from batchline.repository.configs import read_config, settings_in
 from batchline.repository.files import contents, inside, named, read_labels, version_folders
 from batchline.repository.peer import PeerConfig
 from batchline_protos.declaration import Declaration
@@ -24,6 +25,8 @@ def read_versions(
     in_folder = path.is_dir()
     given = {**(read_settings(path) if in_folder else {}), **overrides}
     name = checked(ModelOptions, given, "options").name or own_name
+    if unread := _unread_settings(path):
+        _log_once(f"model {name!r}: {unread}")
     peer = PeerConfig()
     if in_folder or callers_json:
         # A lone file has no folder of its own, so a caller's config can name no file beside it.
@@ -57,6 +60,19 @@ def read_versions(
     if ignored := [*peer.ignored, *missing]:
         _log_once(f"model {name!r}: ignoring these in {peer.origin}: {', '.join(ignored)}")
     return sources
+
+
+def _unread_settings(path: Path) -> str | None:
+    """What to say of a file that is surely meant as the model's settings, but is not read as them."""
+    if not path.is_dir():
+        file = None if is_bundle(path) else settings_in(path.parent)
+        return f"{file} is not read, as only the model's file was named; name its folder" if file else None
+    if file := settings_in(path, ".txt"):
+        return f"{file} is not read; rename it {file.stem}"
+    for folder in version_folders(path).values():
+        if file := settings_in(folder):
+            return f"{file} is not read; move it up to {path}"
+    return None
 
 
 def _present_versions(folder: Path, peer: PeerConfig, given: Mapping[str, object]) -> dict[int, Path]:
