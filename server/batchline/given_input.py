@@ -45,8 +45,8 @@ def read_request(given: str, signature: Signature) -> Request:
     spec = only_input(signature)
     if spec.datatype != "BYTES":
         raise SetupError(
-            f"input {spec.name!r} is {spec.datatype} {spec.shape_text} and does not take text; give an .npy or "
-            f".npz file, or a .json request, in place of {given!r}"
+            f"input {spec.name!r} is {spec.datatype} {spec.shape_text} and does not take text; "
+            f"give an .npy or .npz file, or a .json request, in place of {given!r}"
         )
     item = np.array(read_item(given, "bytes"), object)
     return Request({spec.name: item.reshape([1] * len(spec.wire_shape))})

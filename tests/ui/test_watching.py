@@ -75,6 +75,12 @@ def test_loading_then_traffic(tmp_path, visit, expect):
             closed.unlink()
         expect(traffic).to_contain_text("mean 4 rows")
         expect(traffic).to_contain_text(re.compile(r"p50 [\d.]+ m?s · p99"))
+        expect(traffic.locator("rect", has_text="≤4: 3")).to_be_visible()
+        expect(traffic.get_by_role("img", name="Latency").locator("path").first).to_have_attribute(
+            "d", re.compile("^M")
+        )
+        traffic.get_by_role("img", name="Queue depth").hover()
+        expect(traffic.locator(".legend").last).to_have_text(re.compile(r"waiting\d"))
         expect(traffic.locator("strong").first).to_have_text(re.compile(r"[1-9].* requests/s"))
         page.goto("about:blank")
 
@@ -86,6 +92,15 @@ def test_percentiles_interpolate_within_a_bucket(server, visit):
         return [of([4, 8, 8]), of([0, 0, 5]), of([0, 0, 0])];
     }""")
     assert found == [[0.5, 2, 3], [3, 3, 3], [None] * 3]
+
+
+def test_a_chart_has_round_ticks_and_keeps_its_gaps(server, visit):
+    ticks, outline = visit(server).evaluate("""async () => {
+        const { outline, ticks } = await import("./ui/static/chart.js");
+        return [[2, 7, 130].map(ticks), outline([0, 1, 2, 3], [5, null, 0, 6])];
+    }""")
+    assert ticks == [[0, 1, 2], [0, 2, 4, 6, 8], [0, 50, 100, 150]]
+    assert outline == "M0 5M2 0L3 6"
 
 
 def test_a_lost_server_is_announced_until_it_is_back(server, visit, expect, errors):

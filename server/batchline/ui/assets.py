@@ -1,4 +1,4 @@
-"""The files that a browser may fetch: our own, and those that two other packages ship."""
+"""The files that a browser may fetch: our own, and Swagger UI's."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -9,10 +9,7 @@ from fastapi.responses import FileResponse
 from batchline_protos.errors import NotFoundError, shown
 
 _OWN = Path(__file__).with_name("static")
-_BORROWED = {
-    "youplot": ["vendor/uplot.iife.min.js", "vendor/uplot.min.css"],
-    "fastapi_swagger": ["resources/swagger-ui-bundle.js", "resources/swagger-ui.css"],
-}
+_SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css")
 # Not left to `mimetypes`: Windows' registry may call a script plain text, which a browser then won't run.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
@@ -38,9 +35,8 @@ def asset(name: str) -> FileResponse:
 
 @cache
 def _paths() -> dict[str, Path]:
-    """The other packages are found, but never imported."""
+    """Swagger UI's package is found, but never imported."""
     paths = list(_OWN.iterdir())
-    for package, files in _BORROWED.items():
-        if (spec := find_spec(package)) and spec.origin:
-            paths += [Path(spec.origin).parent / file for file in files]
+    if (spec := find_spec("fastapi_swagger")) and spec.origin:
+        paths += [Path(spec.origin).parent / "resources" / file for file in _SWAGGER_FILES]
     return {path.name: path for path in paths if path.suffix in _MEDIA_TYPES}

@@ -1,86 +1,109 @@
-// One uPlot chart with a caption, in the page's colours and as wide as its place.
-import { h } from "./dom.js";
+// Line and bar charts in SVG. Places are shares of the plot, so the browser does all resizing and theming.
+import { fill, h } from "./dom.js";
 import { KEPT_SECONDS } from "./history.js";
 
-const HEIGHT = 132;
 const MIN_SPAN_SECONDS = 30;
-// A time any nearer to the right edge would be cut off.
-const EDGE_PIXELS = 14;
+const MOST_STEPS = 4;
 const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 
-// uPlot calls these on each draw, so a change of theme needs only a redraw.
-const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
 
-const axis = (own) => ({
-  stroke: colour("muted"),
-  font: "11px system-ui, sans-serif",
-  grid: { stroke: colour("line"), width: 1 },
-  ticks: { show: false },
-  gap: 4,
-  ...own,
-});
+const percent = (share) => `${100 * share}%`;
+const below = (share, text, anchor = "middle") => svg("text", { x: percent(share), y: "100%", dy: 15, "text-anchor": anchor }, text);
 
-function chart(parent, title, { x, xAxis, series, format, least, steps, legend }) {
+/** Round values from 0 to at least `highest`. */
+export function ticks(highest) {
+  const power = 10 ** Math.floor(Math.log10(highest / 2));
+  const step = [1, 2, 5, 10].map((digit) => digit * power).find((each) => each * MOST_STEPS >= highest);
+  return Array.from({ length: Math.ceil(highest / step) + 1 }, (_, at) => at * step);
+}
+
+/** `marks` is given the function from a value to its place, which is 0 at the top and 1 at the bottom. */
+function chart(parent, title, { format, least }, legend) {
   const headline = h("strong");
-  const place = h("div.plot");
-  parent.append(h("figure", h("figcaption", h("span.muted", title), headline), place));
-  const options = {
-    width: 200,
-    height: HEIGHT,
-    padding: [8, 12, 0, 0],
-    legend: { show: legend, markers: { stroke: (plot, at) => `var(--${plot.series[at].tone})` } },
-    cursor: { show: legend, y: false, drag: { x: false } },
-    scales: { x, y: { range: (_, low, high) => [0, Math.max(high * 1.1, least)] } },
-    axes: [
-      axis({ size: 20, grid: { show: false }, ...xAxis }),
-      axis({ size: 48, space: 26, incrs: steps, values: (_, ticks) => ticks.map(format) }),
-    ],
-    series: [{}, ...series],
-  };
-  const plot = new uPlot(options, [[], ...series.map(() => [])], place);
-  new ResizeObserver(() => place.clientWidth && plot.setSize({ width: place.clientWidth, height: HEIGHT })).observe(place);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
-  return (text, data) => {
+  const plot = svg("svg", { role: "img", "aria-label": title });
+  parent.append(h("figure", h("figcaption", h("span.muted", title), headline), h("div.plot", plot), legend));
+  const draw = (text, values, marks) => {
+    const levels = ticks(Math.max(least, ...values));
+    const place = (value) => 1 - value / levels.at(-1);
+    const grid = levels.flatMap((level) => {
+      const y = percent(place(level));
+      return [svg("line", { x2: "100%", y1: y, y2: y }), svg("text", { x: -6, y, dy: 4, "text-anchor": "end" }, format(level))];
+    });
     headline.textContent = text;
-    plot.setData(data);
+    fill(plot, grid, marks(place));
   };
+  return [plot, draw];
+}
+
+/** A null leaves a gap. */
+export function outline(xs, ys) {
+  const piece = (y, at) => (y == null ? "" : `${ys[at - 1] == null ? "M" : "L"}${xs[at]} ${y}`);
+  return ys.map(piece).join("");
+}
+
+/** A lone request has no neighbour to draw a line to. */
+function dots(xs, ys, tone) {
+  const isAlone = (at) => ys[at] != null && ys[at - 1] == null && ys[at + 1] == null;
+  return xs.map((x, at) => isAlone(at) && svg("circle", { class: `${tone}-line`, cx: percent(x), cy: percent(ys[at]), r: 2.5 }));
 }
 
 /** Returns a function of a headline and columns: the times, and then one for each line. */
 export function timeChart(parent, title, lines, options) {
-  const range = (plot) => {
-    const now = Date.now() / 1000;
-    return [Math.max(now - KEPT_SECONDS, Math.min(plot.data[0][0] ?? now, now - MIN_SPAN_SECONDS)), now];
-  };
-  const series = lines.map(({ label, tone, dash }) => ({
-    label,
-    tone,
-    dash,
-    stroke: colour(tone),
-    width: 1.5,
-    // A lone request has no neighbour to draw a line to.
-    points: { show: false, size: 4, fill: colour(tone), filter: (plot, at) => isolated(plot.data[at]) },
-    value: (_, value) => (value == null ? "" : options.format(value)),
-  }));
-  const fits = (plot, time) => plot.valToPos(plot.scales.x.max, "x") - plot.valToPos(time, "x") > EDGE_PIXELS;
-  const values = (plot, ticks) => ticks.map((time) => (fits(plot, time) ? CLOCK.format(time * 1000) : ""));
-  const xAxis = { space: 80, values };
-  return chart(parent, title, { x: { range }, xAxis, series, legend: true, ...options });
-}
+  const readings = lines.map(() => h("span"));
+  const legend = h("div.legend", lines.map(({ label, tone }, at) => h("span", h(`i.${tone}-line`), label, readings[at])));
+  const [plot, draw] = chart(parent, title, options, legend);
+  let shown, pointer;
 
-function isolated(values) {
-  return [...values.keys()].filter((at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
+  function redraw() {
+    const [text, [times, ...columns]] = shown;
+    const now = Date.now() / 1000;
+    const start = Math.max(now - KEPT_SECONDS, Math.min(times[0] ?? now, now - MIN_SPAN_SECONDS));
+    const xs = times.map((time) => (time - start) / (now - start));
+    const distances = xs.map((x) => Math.abs(x - pointer));
+    const chosen = distances.indexOf(Math.min(...distances));
+    readings.forEach((reading, at) => fill(reading, columns[at][chosen] != null && options.format(columns[at][chosen])));
+    draw(text, columns.flat(), (place) => {
+      const heights = columns.map((values) => values.map((value) => (value === null ? null : place(value))));
+      const paths = heights.map((ys, at) => svg("path", { class: `${lines[at].tone}-line`, d: outline(xs, ys) }));
+      return [
+        svg("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, ...paths),
+        heights.map((ys, at) => dots(xs, ys, lines[at].tone)),
+        below(0, CLOCK.format(start * 1000), "start"),
+        below(1, CLOCK.format(now * 1000), "end"),
+        chosen >= 0 && svg("line", { class: "cursor", x1: percent(xs[chosen]), x2: percent(xs[chosen]), y2: "100%" }),
+      ];
+    });
+  }
+
+  const point = (share) => {
+    pointer = share;
+    if (shown) redraw();
+  };
+  plot.addEventListener("pointermove", ({ clientX }) => point((clientX - plot.getBoundingClientRect().left) / plot.clientWidth));
+  plot.addEventListener("pointerleave", () => point(undefined));
+  return (...given) => {
+    shown = given;
+    redraw();
+  };
 }
 
 /** Returns a function of a headline and a value for each label. */
 export function barChart(parent, title, labels, options) {
-  const places = [...labels.keys()];
-  const draw = chart(parent, title, {
-    x: { time: false, range: [-0.6, labels.length - 0.4] },
-    xAxis: { space: 40, incrs: [1, 2, 3], values: (_, ticks) => ticks.map((at) => labels[at]) },
-    series: [{ fill: colour("accent"), width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.75] }) }],
-    legend: false,
-    ...options,
-  });
-  return (text, values) => draw(text, [places, values]);
+  const [, draw] = chart(parent, title, options);
+  const slot = 1 / labels.length;
+  const bar = (place, value, at) => [
+    svg(
+      "rect",
+      { x: percent((at + 0.125) * slot), width: percent(0.75 * slot), y: percent(place(value)), height: percent(1 - place(value)) },
+      svg("title", {}, `${labels[at]}: ${options.format(value)}`),
+    ),
+    at % 3 === 0 && below((at + 0.5) * slot, labels[at]),
+  ];
+  return (text, values) => draw(text, values, (place) => values.map((value, at) => bar(place, value, at)));
 }

@@ -7,10 +7,9 @@ import { intervals, merged, percentile } from "./history.js";
 const HEADLINE_SECONDS = 60;
 const PERCENTILES = [
   { label: "p50", share: 0.5, tone: "accent" },
-  { label: "p90", share: 0.9, tone: "second", dash: [6, 3] },
-  { label: "p99", share: 0.99, tone: "muted", dash: [2, 3] },
+  { label: "p90", share: 0.9, tone: "second" },
+  { label: "p99", share: 0.99, tone: "muted" },
 ];
-const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
 
 const part = byId("part");
 let charts;
@@ -18,8 +17,8 @@ let redraw;
 
 function makeCharts(bounds) {
   const parent = byId("charts");
-  const counts = { format: number, least: 2, steps: WHOLE_STEPS };
-  const outcomes = [{ label: "answered", tone: "accent" }, { label: "failed", tone: "bad", dash: [6, 3] }];
+  const counts = { format: number, least: 2 };
+  const outcomes = [{ label: "answered", tone: "accent" }, { label: "failed", tone: "bad" }];
   return {
     throughput: timeChart(parent, "Throughput", outcomes, counts),
     latency: timeChart(parent, "Latency, estimated", PERCENTILES, { format: duration, least: 1e-4 }),
