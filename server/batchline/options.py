@@ -120,6 +120,7 @@ class ServerOptions(Struct, frozen=True, kw_only=True):
     load_model: Annotated[
         list[str], Meta(description="Load only this model at start. Repeat it for more.")
     ] = field(default_factory=list)
+    exit_on_error: Annotated[bool, Meta(description="Exit unless every model loads at start.")] = False
     max_request_bytes: Annotated[
         int, Meta(ge=1, lt=2**31, description="The largest request, before and after inflating.")
     ] = 256 << 20

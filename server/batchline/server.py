@@ -61,6 +61,10 @@ async def check_models(
     for name in registry.entries:
         if name in registry.models:
             print(f"{one_line(name)}: ok")
+    _require_no_failure(registry)
+
+
+def _require_no_failure(registry: Registry) -> None:
     if failed := sorted(name for name, entry in registry.entries.items() if entry.reason):
         raise SetupError(f"these models can't be served: {', '.join(failed)}")
 
@@ -92,6 +96,8 @@ async def serve_models(
     try:
         if loading.done():
             loading.result()
+            if options.exit_on_error:
+                _require_no_failure(registry)
             # Nothing made so far is garbage, and each full collection would otherwise visit it all.
             gc.freeze()
             # Requests in flight pass the default threshold all the time, and are freed without its help.

@@ -103,6 +103,15 @@ def test_a_mistake_is_one_line(tmp_path, monkeypatch, arguments, mention):
     assert mention in result.stderr
 
 
+@pytest.mark.parametrize("flag", ["--exit-on-error", "--exit-on-error=true"])
+def test_one_broken_model_can_be_made_to_stop_the_start(tmp_path, flag):
+    graphs.save(tmp_path, graphs.ECHO)
+    (tmp_path / "broken.onnx").touch()
+    result = batchline("serve", tmp_path, flag, "--http-port=0", "--no-grpc")
+    assert result.returncode == 2
+    assert result.stderr.endswith("error: these models can't be served: broken\n")
+
+
 def test_flags_beat_variables_which_beat_the_file(tmp_path):
     graphs.save(tmp_path, graphs.ECHO)
     (tmp_path / "model.toml").write_text('name = "file"')

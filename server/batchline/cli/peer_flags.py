@@ -20,6 +20,7 @@ _SWITCHES = {
     "--allow-grpc": ([], ["--no-grpc"]),
     "--enable_grpc": ([], ["--no-grpc"]),
     "--allow-http": ([], None),
+    "--exit-on-error": (["--exit-on-error"], []),
     "--log-verbose": (["--log-level=debug"], []),
     "--repository-monitoring": (["--watch"], []),
 }
@@ -27,7 +28,7 @@ _SWITCHES = {
 _IGNORED = """
     --allow-cpu-metrics --allow-gpu-metrics --allow-metrics --allow-sagemaker --allow-vertex-ai
     --backend-config --backend-directory --buffer-manager-thread-count --cache-config
-    --cuda-memory-pool-byte-size --disable-auto-complete-config --exit-on-error
+    --cuda-memory-pool-byte-size --disable-auto-complete-config
     --grpc-infer-allocation-pool-size --grpc-infer-thread-count --http-thread-count --id
     --log-error --log-file --log-info --log-warning
     --metrics-config --metrics-interval-ms --min-supported-compute-capability --model-load-thread-count
