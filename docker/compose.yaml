@@ -12,7 +12,12 @@ services:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:8001:8001
     volumes:
-      - ${MODELS:?set MODELS to the absolute path of a folder of models}:/models:ro
+      - type: bind
+        source: ${MODELS:?set MODELS to the absolute path of a folder of models}
+        target: /models
+        read_only: true
+        # A misspelt path is then an error, and not a new empty folder.
+        bind: {create_host_path: false}
       - cache:/cache
     environment:
       BATCHLINE_API_KEY:

@@ -11,10 +11,12 @@ image:
 models:
   # Any volume source, such as {persistentVolumeClaim: {claimName: models}}. It is mounted at /models, read-only.
   volume: {}
-  # What to serve: paths under /models, and hf://OWNER/NAME. All of /models if empty.
+  # What to serve: paths under /models, and hf://OWNER/NAME@COMMIT. All of /models if empty.
   paths: []
   # A Secret whose entry "token" opens private repositories on the hub.
   hubTokenSecret: ""
+  # A Pod exits unless every model loads, so that a rollout with a broken one stops. With false, it serves the rest.
+  requireAll: true
 
 cache:
   # Any volume source, for compiled models and the hub's downloads. If empty, each Pod starts with nothing.
@@ -60,6 +62,8 @@ apiKey:
   # A Secret whose entry has a key on each line. Editing it takes effect with no restart.
   secret: ""
   entry: keys
+# An Ingress, or a Service that is not ClusterIP, needs a key or client certificates unless this is true.
+allowAnonymous: false
 tls:
   # A Secret with tls.crt and tls.key.
   secret: ""

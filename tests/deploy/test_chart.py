@@ -55,6 +55,7 @@ def local_command(container, root, mounts, ports):
         ("tls.secret=", "needs tls.secret"),
         ("monitoring.serviceMonitor.keyEntry=", "needs a key"),
         ("autoscaling.cpuPercent=0,autoscaling.queueMilliseconds=0", "autoscaling needs"),
+        ("apiKey.secret=,tls.clientCaSecret=", "anyone outside the cluster"),
         ("kserve.enabled=true", "don't apply"),
     ],
 )
@@ -66,6 +67,20 @@ def test_a_mistake_is_refused(setting, complaint):
 
 def test_it_needs_a_model():
     assert "nothing to serve" in attempt(*TEMPLATE).stderr
+    assert "set models.volume" in attempt(*TEMPLATE, "--set=models.paths={/models/a}").stderr
+
+
+def test_a_balancer_with_no_key_must_be_asked_for():
+    balanced = "--set=models.paths={hf://a/b},service.type=LoadBalancer"
+    assert "allowAnonymous" in attempt(*TEMPLATE, balanced).stderr
+    assert "Deployment" in rendered(balanced, "--set=allowAnonymous=true")
+
+
+def test_a_pod_needs_every_model_and_leaves_their_files_alone():
+    pod = rendered(EVERYTHING)["Deployment"]["spec"]["template"]["spec"]
+    assert "--exit-on-error" in pod["containers"][0]["args"]
+    claim = {"claimName": "models", "readOnly": True}
+    assert {"name": "models", "persistentVolumeClaim": claim} in pod["volumes"]
 
 
 def test_the_deadlines_follow_the_values():

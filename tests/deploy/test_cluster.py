@@ -58,6 +58,7 @@ def test_it_installs_upgrades_and_rolls_back_and_its_pods_are_admitted(cluster):
     assert kinds() == plain
 
     cluster.helm("upgrade", "models", CHART, in_namespace, IMAGE, EVERYTHING, "--set=image.tag=new")
+    assert deployed()["replicas"] == 2, "turning autoscaling on must not take replicas away"
     wait_until(lambda: set(pod_images()) == {"batchline:new"})
     added = "ConfigMap HorizontalPodAutoscaler Ingress Ingress NetworkPolicy PrometheusRule ServiceMonitor"
     assert kinds() == sorted(plain + added.split())

@@ -33,6 +33,9 @@ env:
 - --log-format=json
 - --grace-seconds={{ int .Values.graceSeconds }}
 - --drain-seconds={{ int .Values.drainSeconds }}
+{{- if .Values.models.requireAll }}
+- --exit-on-error
+{{- end }}
 {{- with .Values.grpcMaxAgeSeconds }}
 - --grpc-max-age-seconds={{ int . }}
 {{- end }}

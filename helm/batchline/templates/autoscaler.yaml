@@ -1,7 +1,4 @@
-{{- if and .Values.autoscaling.enabled (not .Values.kserve.enabled) }}
-{{- if not (or .Values.autoscaling.cpuPercent .Values.autoscaling.queueMilliseconds) }}
-{{- fail "autoscaling needs autoscaling.cpuPercent or autoscaling.queueMilliseconds" }}
-{{- end }}
+{{- if .Values.autoscaling.enabled }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

@@ -1,10 +1,4 @@
 {{- if not .Values.kserve.enabled }}
-{{- if not (or .Values.models.volume .Values.models.paths) }}
-{{- fail "there is nothing to serve: set models.volume or models.paths" }}
-{{- end }}
-{{- if and .Values.tls.clientCaSecret (not .Values.tls.secret) }}
-{{- fail "tls.clientCaSecret needs tls.secret" }}
-{{- end }}
 {{- $name := include "batchline.name" . }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secret) }}
 apiVersion: apps/v1
@@ -16,6 +10,11 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ int .Values.replicas }}
+  {{- else }}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace $name }}
+  # Left out, it would drop to 1 until the autoscaler acts.
+  replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   # A long compile is not a stalled rollout. The rest is for scheduling and pulling the image.
   progressDeadlineSeconds: {{ add .Values.startupSeconds 600 }}
@@ -113,7 +112,12 @@ spec:
         {{- include "batchline.volumes" . | nindent 8 }}
         {{- with .Values.models.volume }}
         - name: models
-          {{- toYaml . | nindent 10 }}
+          {{- $source := deepCopy . }}
+          {{- /* Otherwise fsGroup has the kubelet change the owner and mode of every file, whatever the mount says. */}}
+          {{- with $source.persistentVolumeClaim }}
+          {{- $_ := set . "readOnly" true }}
+          {{- end }}
+          {{- toYaml $source | nindent 10 }}
         {{- end }}
         {{- with .Values.tls.secret }}
         - name: tls

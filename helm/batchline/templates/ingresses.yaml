@@ -1,5 +1,5 @@
 {{- range $port, $ingress := pick .Values.ingress "http" "grpc" }}
-{{- if and $ingress.host (not $.Values.kserve.enabled) }}
+{{- if $ingress.host }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress

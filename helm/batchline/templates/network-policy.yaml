@@ -1,4 +1,4 @@
-{{- if and .Values.networkPolicy.enabled (not .Values.kserve.enabled) }}
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

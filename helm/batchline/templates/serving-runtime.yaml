@@ -1,7 +1,4 @@
 {{- if .Values.kserve.enabled }}
-{{- if or .Values.tls.secret .Values.tls.clientCaSecret .Values.allowHosts .Values.networkPolicy.enabled }}
-{{- fail "tls, allowHosts and networkPolicy don't apply with kserve.enabled: KServe owns the Pods and the way in" }}
-{{- end }}
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
