@@ -214,3 +214,8 @@ def test_amdinfers_toml_beats_its_pbtxt(tmp_path):
 def test_amdinfers_ensembles_are_refused_by_name(tmp_path):
     with pytest.raises(SetupError, match=r"ensembles \(\[\[models\]\]\) are not supported"):
         find_model(write(tmp_path, {"config.toml": AMDINFER["m.toml"] * 2, "1/any.onnx": ECHO}), {})
+
+
+def test_labels_among_unrelated_models_belong_to_none(tmp_path):
+    write(tmp_path, {"pets.onnx": ECHO, "cars.onnx": ECHO, "labels.txt": "cat\ndog"})
+    assert not find_model(tmp_path / "cars.onnx", {}).declared.labels

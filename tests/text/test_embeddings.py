@@ -180,3 +180,13 @@ def test_run_scores_a_pair(tmp_path):
     folder = write(tmp_path, PLAIN, folders.CROSS_ENCODER)
     result = servers.batchline("run", folder, "a", "--text-pair", "b c", "--json", "--device", "cpu")
     assert json.loads(result.stdout)["predictions"] == [{"score": pytest.approx(1 / (1 + np.exp(-3)))}]
+
+
+def test_bench_sends_a_text(server):
+    url = f"http://127.0.0.1:{server.port}/v2/models/mean"
+    before = server.metric("batchline_requests_total", model="mean/predict", outcome="success")
+    result = servers.batchline(
+        "bench", url, "--input=a b", "--rate=20", "--seconds=0.1", "--warmup-seconds=0"
+    )
+    assert result.returncode == 0, result.stderr
+    assert server.metric("batchline_requests_total", model="mean/predict", outcome="success") > before

@@ -1,6 +1,5 @@
 """Where a server is, from its URL."""
 
-import ipaddress
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,13 +33,6 @@ class Address:
     @property
     def is_secure(self) -> bool:
         return self.scheme.endswith("s")
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
 
     @property
     def authority(self) -> str:

@@ -11,6 +11,7 @@ from itertools import zip_longest
 
 from uvicorn.loops.auto import auto_loop_factory
 
+from batchline.access.origins import is_loopback
 from batchline.bench.address import Address, is_url, parse_url
 from batchline.bench.caveats import shared_core_caveats, step_caveats
 from batchline.bench.child import child_server
@@ -76,7 +77,7 @@ class Benchmark:
                     if step.server_lost:
                         break
             finally:
-                if loaded.is_loopback:
+                if is_loopback(loaded.host):
                     report.warnings += shared_core_caveats(report.steps, usable_cpus())
 
     async def _addresses(self, stack: AsyncExitStack) -> tuple[Address, Address]:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from batchline.bench.client import Document
-from batchline.given_input import read_request
+from batchline.given_input import is_item, read_request
 from batchline_protos.codecs.elements import MAX_RANK
 from batchline_protos.codecs.rest_request import decode_request
 from batchline_protos.datatypes import Array, Shape, Tensors
@@ -18,9 +18,12 @@ from batchline_protos.errors import InvalidInputError, SetupError, shown
 from batchline_protos.messages import Request
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import Signature, TensorSpec
+from batchline_workers.tasks.tokens import IDS
 
 _MAX_TENSOR_BYTES = 1 << 30
 _SHAPE = re.compile(r"(.+)=(\d{1,12}(?:,\d{1,12})*)")
+_ITEMS = Signature((TensorSpec("item", "BYTES", (-1,)),), ())
+"""How a Batchline server takes texts or pictures for a model whose own inputs are tokens or pixels."""
 
 
 class _Tensor(msgspec.Struct):
@@ -49,6 +52,8 @@ class Inputs:
             # Metadata doesn't say which inputs are optional, but a sample leaves them out.
             specs = (replace(spec, optional=spec.name not in sample) for spec in signature.inputs)
             signature = Signature(tuple(specs), ())
+        if self.given and all(map(is_item, self.given)) and _may_take_items(signature):
+            signature = _ITEMS
         requests = [read_request(each, signature) for each in self.given] or [
             self._made_up(signature, sample)
         ]
@@ -85,6 +90,11 @@ def _signature(metadata: Document) -> Signature:
     except msgspec.ValidationError as error:
         raise SetupError(f"the inputs in the model's metadata don't follow the protocol: {error}") from None
     return Signature(tuple(TensorSpec(each.name, each.datatype, each.shape) for each in tensors), ())
+
+
+def _may_take_items(signature: Signature) -> bool:
+    takes_pixels = [len(spec.wire_shape) for spec in signature.required_inputs] == [4]
+    return takes_pixels or IDS in signature.inputs_by_name
 
 
 def _with_rows(tensors: Tensors, rows: int, signature: Signature) -> Tensors:

@@ -4,13 +4,12 @@ import csv
 import math
 import sys
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import typer
 
-from batchline.cli.flags import AsJson, ModelPath, Overrides, with_options
+from batchline.cli.flags import AsJson, ModelPath, Overrides, chosen_format, with_options
 from batchline.options import ModelOptions
 from batchline.telemetry.logs import one_line
 from batchline_protos.errors import SetupError
@@ -21,12 +20,6 @@ if TYPE_CHECKING:
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _WIDEST_COLUMN = 60
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
 
 
 @dataclass(frozen=True)
@@ -43,21 +36,23 @@ class _Explanation:
 def explain(
     path: ModelPath,
     options: Overrides,
-    form: Annotated[Format, typer.Option("--format", help="csv has only the nodes.")] = Format.TABLE,
+    form: Annotated[
+        Literal["table", "csv", "json"] | None,
+        typer.Option("--format", help="csv has only the nodes. Default: table."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show each node that the device doesn't take, with the reason, and the change that would gain most."""
     from batchline.repository.layout import find_model
 
-    if as_json and form is Format.CSV:
-        raise SetupError("--json and --format csv ask for different things; give one of them")
+    chosen = chosen_format(form, as_json)
     source = find_model(path, options)
     found = _explain(source)
-    if as_json or form is Format.JSON:
+    if chosen == "json":
         report = {"name": source.name, "ran": found.ran, "accepted": found.accepted, "verdict": found.verdict}
         content = msgspec.json.encode(report | msgspec.to_builtins(found.placement))
         print(msgspec.json.format(content).decode())
-    elif form is Format.CSV:
+    elif chosen == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(("op", "node", "reason"))
         writer.writerows(map(_inert, _cells(node)) for node in found.placement.cpu_nodes)

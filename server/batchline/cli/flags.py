@@ -56,6 +56,13 @@ def with_options(**groups: type[Struct]) -> Callable[[Callable[..., None]], Call
     return decorate
 
 
+def chosen_format(form: str | None, as_json: bool) -> str:
+    """For a command that has `--format` as well as `--json`."""
+    if as_json and form not in (None, "json"):
+        raise SetupError(f"--json and --format {form} ask for different things; give one of them")
+    return "json" if as_json else form or "table"
+
+
 def as_flags(overrides: Overrides) -> list[str]:
     """The arguments that give another command the same options."""
     flags = []

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from batchline.cli.flags import AsJson, ModelPath, Overrides, with_options
+from batchline.cli.flags import AsJson, ModelPath, Overrides, chosen_format, with_options
 from batchline.options import ModelOptions
 from batchline_protos.errors import InvalidInputError, SetupError
 
@@ -15,7 +15,7 @@ def profile(
     path: ModelPath,
     options: Overrides,
     given: Annotated[
-        str | None, typer.Argument(metavar="INPUT", help="As for `run`. The model's sample if not given.")
+        str | None, typer.Argument(metavar="INPUT", help="Its own inputs, as for `run`. Default: its sample.")
     ] = None,
     form: Annotated[
         Literal["table", "json", "trace"] | None,
@@ -25,8 +25,7 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show the time and bytes of each layer."""
-    if as_json and form == "table":
-        raise SetupError("--json and --format table ask for different things; give one")
+    chosen = chosen_format(form, as_json)
 
     from batchline.cli.profile_table import profile_table
     from batchline.given_input import read_request
@@ -49,9 +48,9 @@ def profile(
             raise
         measured = model.infer(inputs, profile=True).profile
     assert measured is not None
-    if form == "trace":
+    if chosen == "trace":
         text = encode_trace(model.name, measured).decode()
-    elif form == "json" or as_json:
+    elif chosen == "json":
         text = encode_profile(model.name, measured).decode()
     else:
         text = profile_table(model.name, measured)

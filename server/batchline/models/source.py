@@ -1,6 +1,7 @@
 """Works out which file of one version of a model to serve, with which worker and options."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -79,6 +80,15 @@ def model_files(folder: Path, workers: list[type[Worker]] | None = None) -> list
         if (_worker_for(file, workers) or file.suffix.lower() == SUFFIX)
         and (file.suffix.lower() != ".py" or file.name.lower() == PYTHON_FILE)
     ]
+
+
+def holds_only_variants(folder: Path, own: Path) -> bool:
+    """As model.onnx and model_int8.onnx are, or net.onnx and net-fp16.onnx."""
+    others = [file for file in model_files(folder) if file.suffix.lower() not in (".py", SUFFIX)]
+    stems = {file.stem.lower() for file in (own, *others)}
+    if re.match(r"model([-_.]|$)", own.stem.lower()):
+        return True
+    return all(re.match(rf"{re.escape(min(stems, key=len))}([-_.]|$)", stem) for stem in stems)
 
 
 def graph_folder(folder: Path) -> Path | None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from batchline.models.bundle import is_bundle
-from batchline.models.source import ModelSource, model_files, read_settings, source_at
+from batchline.models.source import ModelSource, holds_only_variants, model_files, read_settings, source_at
 from batchline.options import ModelOptions, checked
 from batchline.repository.configs import read_config, settings_in
 from batchline.repository.files import contents, inside, named, read_labels, version_folders
@@ -53,7 +53,9 @@ def read_versions(
         if in_folder and peer.file and "file" not in given:
             file["file"] = str(inside(place, peer.file, "default_model_filename").relative_to(place))
         source = source_at(place, name, given, defaults | file)
-        declared = _completed(peer.declared, source, [place, path] if in_folder else [path.parent])
+        # Among unrelated models, nothing says whose the labels are.
+        folders = [place, path] if in_folder else [path.parent] * holds_only_variants(path.parent, path)
+        declared = _completed(peer.declared, source, folders)
         sources.append(replace(source, version=str(version), declared=declared))
 
     missing = [f"version {each} (no folder)" for each in peer.policy.specific if each not in present]

@@ -1,12 +1,11 @@
 """Finds and reads the files that say how a model takes images or text."""
 
 import json
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from batchline.models.source import ModelSource, model_files
+from batchline.models.source import ModelSource, holds_only_variants
 from batchline.repository.files import inside, read_text
 from batchline_protos.errors import SetupError
 
@@ -31,7 +30,7 @@ class SettingsFiles:
         self.passed_over: Path | None = None
         """The folder that is shared with other models, if there is one."""
         for folder in _folders(source):
-            if not (source.options.file or _holds_only_variants(folder, source.path)):
+            if not (source.options.file or holds_only_variants(folder, source.path)):
                 self.passed_over = folder
                 break
             self.folders.append(folder)
@@ -72,12 +71,3 @@ def _folders(source: ModelSource) -> list[Path]:
     if folders[-1].name == source.version:
         folders.append(folders[-1].parent)
     return folders
-
-
-def _holds_only_variants(folder: Path, own: Path) -> bool:
-    """As model.onnx and model_int8.onnx are, or net.onnx and net-fp16.onnx."""
-    others = [file for file in model_files(folder) if file.suffix.lower() not in (".py", ".batchline")]
-    stems = {file.stem.lower() for file in (own, *others)}
-    if re.match(r"model([-_.]|$)", own.stem.lower()):
-        return True
-    return all(re.match(rf"{re.escape(min(stems, key=len))}([-_.]|$)", stem) for stem in stems)
