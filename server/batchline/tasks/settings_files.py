@@ -1,26 +1,23 @@
 """Finds and reads the files that say how a model takes images or text."""
 
 import json
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from batchline.models.source import ModelSource, model_files
+from batchline.models.source import ModelSource, holds_only_variants
 from batchline.repository.files import inside, read_text
 from batchline_protos.errors import SetupError
 
-BUNDLED = (
-    "config.json",
-    "labels.txt",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
+SENTENCE_SETTINGS = (
     "modules.json",
+    "1_Pooling/config.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
-    "1_Pooling/config.json",
+    "tokenizer_config.json",
 )
+SETTINGS = ("config.json", "labels.txt", "preprocessor_config.json", "tokenizer.json", *SENTENCE_SETTINGS)
+"""All that a bundle takes along, and that is downloaded from the hub."""
 
 
 class SettingsFiles:
@@ -33,7 +30,7 @@ class SettingsFiles:
         self.passed_over: Path | None = None
         """The folder that is shared with other models, if there is one."""
         for folder in _folders(source):
-            if not (source.options.file or _holds_only_variants(folder, source.path)):
+            if not (source.options.file or holds_only_variants(folder, source.path)):
                 self.passed_over = folder
                 break
             self.folders.append(folder)
@@ -62,7 +59,7 @@ class SettingsFiles:
         return found or {}
 
     def to_bundle(self) -> dict[str, Path]:
-        return {name: file for name in BUNDLED if (file := self.find(name))}
+        return {name: file for name in SETTINGS if (file := self.find(name))}
 
 
 def _folders(source: ModelSource) -> list[Path]:
@@ -74,12 +71,3 @@ def _folders(source: ModelSource) -> list[Path]:
     if folders[-1].name == source.version:
         folders.append(folders[-1].parent)
     return folders
-
-
-def _holds_only_variants(folder: Path, own: Path) -> bool:
-    """As model.onnx and model_int8.onnx are, or net.onnx and net-fp16.onnx."""
-    others = [file for file in model_files(folder) if file.suffix.lower() not in (".py", ".batchline")]
-    stems = {file.stem.lower() for file in (own, *others)}
-    if re.match(r"model([-_.]|$)", own.stem.lower()):
-        return True
-    return all(re.match(rf"{re.escape(min(stems, key=len))}([-_.]|$)", stem) for stem in stems)
