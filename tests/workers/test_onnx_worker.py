@@ -97,6 +97,15 @@ def test_external_weights_in_a_hub_cache(tmp_path, device):
         assert (model.name, model.infer({"x": [[2] * 64]})["y"].sum().round()) == ("m", 128)
 
 
+def test_writing_over_external_weights_leaves_the_served_model_alone(tmp_path):
+    model = graphs.parse("g (int64[rows] x) => (float[rows] y) { y = Gather(table, x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(100_000, np.float32), "table"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    with batchline.load(tmp_path / "m.onnx", device="cpu") as loaded:
+        np.zeros(100_000, np.float32).tofile(tmp_path / "m.data")
+        assert loaded.infer({"x": [99_999]})["y"].tolist() == [1]
+
+
 def test_a_bf16_output_is_really_rounded(load):
     model = load("g (float[rows] x) => (bfloat16[rows] y) { y = Cast<to = 16>(x) }")
     assert model.infer({"x": [1.007, 3]})["y"].astype(float).tolist() == [1.0078125, 3]

@@ -21,6 +21,7 @@ from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
 from batchline_workers.onnx.session import Session, open_on_cpu, plain_message, session_settings
 from batchline_workers.onnx.signature import read_signature
 from batchline_workers.onnx.size_limit import SizeLimit
+from batchline_workers.onnx.weights import copying_weights
 from batchline_workers.profiling import FileStamps, with_profile
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -83,13 +84,15 @@ class CpuWorker(Worker):
         # Callers of one session share its threads, so lanes that each have several need one each.
         copies = min(self.options.lanes, most_sessions) if thread_counts[0] > 1 else 1
         thread_counts = thread_counts[-most_sessions:]
+        weight_files = graph.external_files(model)
+
+        def open_session(threads: int) -> Session:
+            settings = session_settings(real_path, threads)
+            with copying_weights(settings, real_path or self.path, weight_files):
+                return Session(open_on_cpu(rewritten or self.path, settings), twins)
+
         for threads in thread_counts:
-            self._sessions[threads] = cycle(
-                [
-                    Session(open_on_cpu(rewritten or self.path, session_settings(real_path, threads)), twins)
-                    for _ in range(copies)
-                ]
-            )
+            self._sessions[threads] = cycle([open_session(threads) for _ in range(copies)])
 
         session = next(self._sessions[thread_counts[-1]])
         signature = read_signature(model, session.native, twins.values())
