@@ -106,6 +106,19 @@ def test_writing_over_external_weights_leaves_the_served_model_alone(tmp_path):
         assert loaded.infer({"x": [99_999]})["y"].tolist() == [1]
 
 
+def test_strings_are_normalised_with_no_locale_installed(load):
+    model = load('g (string[n] x) => (string[m] y) { y = StringNormalizer<case_change_action = "LOWER">(x) }')
+    assert model.infer({"x": ["\u00c9COLE"]})["y"].tolist() == ["\u00e9cole".encode()]
+
+
+def test_an_unknown_category_is_the_callers_fault(load):
+    encoder = 'ai.onnx.ml.OneHotEncoder<cats_strings = ["Oslo", "Bern"], zeros = 0>'
+    graph = graphs.parse(f"g (string[n] x) => (float[n, 2] y) {{ y = {encoder}(x) }}")
+    graph.opset_import.add(domain="ai.onnx.ml", version=1)
+    with pytest.raises(InvalidInputError, match="Unknown Category"):
+        load(graph).infer({"x": ["Olso"]})
+
+
 def test_a_bf16_output_is_really_rounded(load):
     model = load("g (float[rows] x) => (bfloat16[rows] y) { y = Cast<to = 16>(x) }")
     assert model.infer({"x": [1.007, 3]})["y"].astype(float).tolist() == [1.0078125, 3]

@@ -27,7 +27,7 @@ from batchline_workers.worker import Worker, WorkerOptions
 
 # Each session holds its own copy of the weights. Sessions beyond the first must fit in this.
 _MAX_COPIED_WEIGHT_BYTES = 512 << 20
-_ABOUT_SHAPES = re.compile("shape|dimension|broadcast|rank", re.IGNORECASE)
+_ABOUT_INPUTS = re.compile("shape|dimension|broadcast|rank|unknown category", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ class CpuWorker(Worker):
 
     def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
         details = graph.describe(model)
-        unzipped = graph.unzip_maps(model)
+        changed = graph.unzip_maps(model) | graph.name_locales(model)
         addition, twins = graph.fp32_twins(model)
         # Protobuf reads two messages in a row as their union.
-        as_saved = from_file and self.reads_path and not (unzipped or twins)
+        as_saved = from_file and self.reads_path and not (changed or twins)
         real_path = graph.follow_links(model, self.path) if from_file and not as_saved else None
         rewritten = None if as_saved else model.SerializeToString() + addition.SerializeToString()
 
@@ -147,7 +147,7 @@ class CpuWorker(Worker):
         if isinstance(error, InvalidArgument):
             return True
         if self._canary is None:
-            return bool(_ABOUT_SHAPES.search(plain_message(error)))
+            return bool(_ABOUT_INPUTS.search(plain_message(error)))
         try:
             session.run(self._canary, batch.outputs)
         except Exception:

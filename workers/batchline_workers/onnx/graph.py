@@ -1,6 +1,7 @@
 """Reads and walks an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -59,6 +60,21 @@ def unzip_maps(model: onnx.ModelProto) -> bool:
         node.CopyFrom(onnx.helper.make_node("Identity", list(node.input), list(node.output), node.name))
     if nodes and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.add(domain="", version=13)
+    return bool(nodes)
+
+
+def name_locales(model: onnx.ModelProto) -> bool:
+    """scikit-learn's text models normalise strings in en_US.UTF-8 unless told otherwise, and most containers
+    lack that. C.UTF-8 has the same letter cases. Says whether any node was given it."""
+    nodes = [
+        node
+        for node in all_nodes(model.graph)
+        if sys.platform == "linux"
+        and node.op_type == "StringNormalizer"
+        and all(attribute.name != "locale" for attribute in node.attribute)
+    ]
+    for node in nodes:
+        node.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
     return bool(nodes)
 
 

@@ -34,6 +34,7 @@ class Program:
 def adapt(model: onnx.ModelProto) -> dict[str, str]:
     """Gives the model the outputs that it is served with, and names its nodes. Returns the BF16 twins."""
     graph.unzip_maps(model)
+    graph.name_locales(model)
     addition, twins = graph.fp32_twins(model)
     model.MergeFrom(addition)
     name_nodes(model)
