@@ -188,11 +188,16 @@ def ending_in(operator):
     return COLOURS.replace("logits = ", "mean = ").replace("axes)\n", f"axes)\nlogits = {operator}(mean)\n")
 
 
+EYE = "eye = Constant<value = float[3, 3] {1, 0, 0, 0, 1, 0, 0, 0, 1}>()"
+LINEAR = ending_in("MatMul").replace("logits = MatMul(mean)", f"{EYE} logits = MatMul(mean, eye)")
+
+
 @pytest.mark.parametrize(
     ("model", "settings", "config", "score"),
     [
         (COLOURS, 'activation = "softmax"\n', {}, SOFTMAX),
         (ending_in("Softmax"), "", {}, SOFTMAX),
+        (LINEAR, "", {}, SOFTMAX),
         (ending_in("Exp"), "", {}, np.exp(np.e) / (np.exp(np.e) + 2 * np.e)),
         (COLOURS, "", {}, 1),  # The means of pure red are probabilities already.
         (COLOURS, "", {"problem_type": "multi_label_classification"}, SIGMOID),

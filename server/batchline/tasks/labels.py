@@ -20,7 +20,13 @@ def labels_writer(source: ModelSource, files: SettingsFiles, output: TensorSpec)
             f"{origin} has {len(labels)} labels, but output {output.name!r} has {prod(sizes)} scores; "
             "give one label for each, in order"
         )
-    return LabelsWriter(output, labels, find_activation(source, files, output.name))
+    activation = find_activation(source, files, output.name)
+    if activation is None and prod(sizes) > 1 and source.path.suffix.lower() == ".onnx":
+        from batchline_workers.onnx.endings import gives_logits
+
+        # Left to the writer, logits that happen to sum to 1 would pass for probabilities.
+        activation = "softmax" if gives_logits(source.path, output.name) else None
+    return LabelsWriter(output, labels, activation)
 
 
 def find_labels(source: ModelSource, files: SettingsFiles, output: str) -> tuple[Sequence[str], str]:
