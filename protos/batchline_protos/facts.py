@@ -42,7 +42,7 @@ class Verdict:
             return f"requests run alone: {self.reason}"
         text = f"requests are batched: {self.reason}"
         if self.fixed_rows:
-            text += f"; each batch is filled or split to {self.fixed_rows} rows"
+            text += f"; each batch is filled or split to a size of {self.fixed_rows}"
         if self.padding_reason:
             text += f"; lengths are {'' if self.padding else 'not '}padded together: {self.padding_reason}"
         return text

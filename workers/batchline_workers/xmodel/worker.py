@@ -1,6 +1,7 @@
 """The worker for xmodel files: chooses between a DPU and the CPU."""
 
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -52,9 +53,9 @@ class XmodelWorker(PlacedWorker):
 
         if reason := obstacle(self._graph):
             return [], {"dpu": reason}
-        # Every start of the child must load the very bytes that are checked here. A file in memory
-        # can't be replaced, and leaves nothing behind. Like VART, it is Linux's alone.
-        copy = self._held.enter_context(os.fdopen(os.memfd_create(self.path.stem[:64]), "wb"))
+        # Every start of the child must load the very bytes that are checked here. A file with no name
+        # can't be replaced, and leaves nothing behind. Like VART, /proc is Linux's alone.
+        copy = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         copy.write(self.path.read_bytes())
         copy.flush()
         frozen_file = Path(f"/proc/{os.getpid()}/fd/{copy.fileno()}")

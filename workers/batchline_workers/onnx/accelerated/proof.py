@@ -24,6 +24,7 @@ from batchline_workers.onnx.accelerated.program import Program
 from batchline_workers.onnx.accelerated.trial import Trial
 from batchline_workers.onnx.accounting import Witness
 from batchline_workers.onnx.session import Session, plain_message, session_settings
+from batchline_workers.onnx.weights import copying_weights
 from batchline_workers.worker import WorkerOptions
 
 log = logging.getLogger("batchline")
@@ -134,7 +135,8 @@ class Proof:
             compiled.parent.mkdir()
             settings.add_session_config_entry("ep.context_file_path", str(compiled))
         witness = Witness(self.device, self._scratch)
-        with witness.watching(settings) as provider_options:
+        weights = copying_weights(settings, self._program.path, graph.external_files(model))
+        with weights, witness.watching(settings) as provider_options:
             session, seconds = self._open(model.SerializeToString(), settings, provider_options)
         self._program.require_same_weights()
         error = self.checked_error(session)
