@@ -1,6 +1,5 @@
 """The closed set of errors. Each transport maps them to its own statuses."""
 
-import os
 import re
 import reprlib
 from typing import ClassVar
@@ -87,7 +86,9 @@ REQUEST_ERRORS = (
     ModelError,
 )
 
-_FOLDER = re.compile(r"""(?<![\w./\\])(?:[A-Za-z]:)?[/\\](?:[^\s'"/\\]+[/\\])+""")
+_PATH = re.compile(r"""(?<![\w./\\])(?:[A-Za-z]:)?[/\\](?:[^\s'"/\\]+[/\\])+(?P<last>[\w.-]*)""")
+# PyTorch names a node after its modules and then its operator, as in /encoder/layer.0/Add_1.
+_NODE = re.compile(r"/(?!(?:home|Users|root|tmp|var|opt|usr|srv|mnt|media|etc|nix)/).*/[A-Z]\w*\.?")
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 _brief.maxlevel = 3
@@ -100,5 +101,8 @@ def shown(value: object) -> str:
 
 
 def without_folders(message: str) -> str:
-    """For a caller, who need not know where files lie. ONNX nodes have names like paths, and stay."""
-    return _FOLDER.sub(lambda match: "" if os.path.isdir(match[0]) else match[0], message)  # noqa: PTH112
+    """For a caller, who need not know where files lie. ONNX nodes have names like paths, and stay.
+
+    Only the text decides. A caller can put a path in a message, and must not learn whether it exists.
+    """
+    return _PATH.sub(lambda path: path[0] if _NODE.fullmatch(path[0]) else path["last"], message)
