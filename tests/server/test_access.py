@@ -54,7 +54,7 @@ def test_every_route_but_the_probes_needs_a_key(locked):
     }
     assert len(routes) > 20
     opened = {path for method, path in routes if locked.call(path, method=method).status != 401}
-    assert opened - {"/ui", "/ui/"} == {"/v2/health/live", "/v2/health/ready", "/v2/models/echo/ready"}
+    assert opened == {"/docs", "/v2/health/live", "/v2/health/ready", "/v2/models/echo/ready"}
     assert b"echo" not in locked.call("/v2/models/absent/ready").body
     with closing(http.client.HTTPConnection("127.0.0.1", locked.ports["metrics"])) as connection:
         connection.request("GET", "/metrics")

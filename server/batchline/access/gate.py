@@ -14,8 +14,8 @@ from batchline_protos.errors import BatchlineError, ForbiddenError, Unauthorized
 _NEEDS_NO_KEY = re.compile(
     r"/v2/health/(live|ready)|/v2/models/[^/]+(/versions/[^/]+)?/ready"
     r"|/inference\.GRPCInferenceService/(ServerLive|ServerReady|ModelReady)|/grpc\.health\.v1\.Health/\w+"
-    # The web page's own files, which hold no data: it has to load before it can ask for a key.
-    r"|/ui(/|/static/[\w./-]+)?"
+    # The web pages' own files, which hold no data: they have to load before they can ask for a key.
+    r"|/docs|/ui(/|/static/[\w./-]+)?"
 )
 
 
