@@ -112,6 +112,10 @@ class Signature:
     def has_bf16_output(self) -> bool:
         return any(spec.datatype == "BF16" for spec in self.outputs)
 
+    @cached_property
+    def has_bytes_output(self) -> bool:
+        return any(spec.datatype == "BYTES" for spec in self.outputs)
+
     def has_rows(self, tensors: Tensors) -> bool:
         """Whether these checked inputs share an axis of rows. An optional input may have none."""
         return len({tensor.shape[:1] for tensor in tensors.values()}) == 1 and all(

@@ -1,9 +1,11 @@
 """One inference, from a transport to a model and back. A transport supplies only its codec and its reply."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Callable, Coroutine, Mapping
+from types import CoroutineType
+from typing import Any, ClassVar, Generic, TypeVar
 
 from batchline.dialects.amdinfer.binding import bind
 from batchline.dialects.classification import classifier
@@ -17,12 +19,13 @@ from batchline_protos.messages import NOTHING, Outcome, Reply, Request
 log = logging.getLogger("batchline")
 
 Encoded = TypeVar("Encoded")
+Result = TypeVar("Result")
 
 
 class Inference(ABC, Generic[Encoded]):
     """Lives on the event loop. After `start`, `respond` is called exactly once, possibly at once."""
 
-    __slots__ = ("_job", "_trace", "from_amdinfer", "model", "request_id")
+    __slots__ = ("_job", "_task", "_trace", "from_amdinfer", "model", "request_id")
 
     transport: ClassVar[str]
     model: Model
@@ -31,20 +34,23 @@ class Inference(ABC, Generic[Encoded]):
     respond: Callable[[Encoded | BatchlineError, Mapping[str, str]], None]
     """Takes the answer, and the headers that carry its trace."""
     _job: Job | None
+    _task: asyncio.Task[None] | None
+    """That which waits for a large request to be read, or a large reply to be written."""
     _trace: RequestTrace | None
 
     @abstractmethod
     def decode(self) -> Request: ...
 
     @abstractmethod
-    def encode(self, reply: Reply) -> Encoded: ...
+    def encode(self, reply: Reply) -> Encoded | Coroutine[Any, Any, Encoded]:
+        """Gives a coroutine for a reply that is written off the loop."""
 
     @abstractmethod
     def caller_headers(self) -> CallerHeaders:
         """Asked for only when tracing is on."""
 
     def start(self, registry: Registry, name: str, version: str, received: float) -> None:
-        self._job = self._trace = None
+        self._job = self._task = self._trace = None
         if (tracing := registry.tracing) and not tracing.drops(headers := self.caller_headers()):
             known_name = name if name in registry.models else ""
             self._trace = tracing.begin(known_name, self.transport, headers, received)
@@ -69,24 +75,60 @@ class Inference(ABC, Generic[Encoded]):
             observer.failed(refusal, received)
             self._finish(refusal)
 
+    def refuse_unrouted(self, registry: Registry, error: BatchlineError, received: float) -> None:
+        """In place of `start`, for a request whose model is not known."""
+        self._job = self._task = None
+        registry.unrouted.failed(error, received)
+        self.respond(error, NOTHING)
+
+    def after(
+        self, work: Coroutine[Any, Any, Result], then: Callable[[Result | BatchlineError], object]
+    ) -> None:
+        """Calls `then` exactly once, as soon as the work ends or is abandoned."""
+
+        async def wait() -> None:
+            outcome: Result | BatchlineError
+            try:
+                outcome = await work
+            except asyncio.CancelledError:
+                outcome = _abandoned()
+            except Exception as error:
+                outcome = for_caller(error)
+            self._task = None
+            then(outcome)
+
+        self._job, self._task = None, asyncio.create_task(wait())
+
     def abandon(self) -> None:
         """The caller has gone. A request that is still waiting will never run."""
         if self._job:
-            self.model.scheduler.fail(self._job, AbandonedError("the caller stopped waiting"))
+            self.model.scheduler.fail(self._job, _abandoned())
+        elif task := self._task:
+            # A task that is cancelled before its first step never runs, and so would never answer.
+            task.get_loop().call_soon(task.cancel)
 
     def _finish(self, outcome: Outcome) -> BatchlineError | None:
         self._job = None
-        answer: Encoded | BatchlineError
-        error = None
-        if isinstance(outcome, Reply):
-            try:
-                answer = self.encode(outcome)
-            except Exception as failure:
-                answer = error = for_caller(failure)
+        if not isinstance(outcome, Reply):
+            return self._answer(outcome)
+        try:
+            answer: Any = self.encode(outcome)
+        except Exception as error:
+            return self._answer(for_caller(error))
+        if type(answer) is CoroutineType:
+            self.after(answer, self._answer)
         else:
-            answer = error = outcome
+            self.respond(answer, self._trace.end(None, self.request_id) if self._trace else NOTHING)
+        return None
+
+    def _answer(self, answer: Encoded | BatchlineError) -> BatchlineError | None:
+        error = answer if isinstance(answer, BatchlineError) else None
         self.respond(answer, self._trace.end(error, self.request_id) if self._trace else NOTHING)
         return error
+
+
+def _abandoned() -> AbandonedError:
+    return AbandonedError("the caller stopped waiting")
 
 
 def _adapted(adapt: Callable[[Reply], Reply], finish: Callback) -> Callback:

@@ -2,15 +2,19 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, Protocol
 
+from batchline.access.limits import Limits
 from batchline.options import ServerOptions
 from batchline_protos.errors import SetupError
 
-BACKLOG = 2048
+_BACKLOG = 2048
+_PAUSE_SECONDS = 0.02
+_LAST_HANDSHAKE_SECONDS = 0.5
+_FOREVER_SECONDS = 1e8
 
 
 class Listener(Protocol):
@@ -29,7 +33,7 @@ def listening_socket(options: ServerOptions, port: int, purpose: str) -> socket.
         return socket.create_server(
             address,
             family=family,
-            backlog=BACKLOG,
+            backlog=_BACKLOG,
             dualstack_ipv6=options.host == "::" and socket.has_dualstack_ipv6(),
         )
     except (OSError, UnicodeError) as error:
@@ -40,33 +44,70 @@ def listening_socket(options: ServerOptions, port: int, purpose: str) -> socket.
         ) from None
 
 
-class Backlog:
-    """uvloop accepts one connection in each turn of the loop. Under load a turn takes milliseconds, and a
-    probe would wait seconds behind a crowd of new callers. So each connection brings the others with it."""
+class Acceptor:
+    """Accepts all waiting connections together. uvloop's own server takes one in each turn of the loop, so
+    under load a probe would wait seconds behind a crowd. Nor could it count handshakes, or pause."""
 
     def __init__(
-        self, listening: socket.socket, connect: Callable[..., asyncio.BaseProtocol], tls: dict[str, Any]
+        self,
+        listening: socket.socket,
+        connect: Callable[[], asyncio.BaseProtocol],
+        limits: Limits,
+        tls: ssl.SSLContext | None,
     ) -> None:
-        """`tls` holds the arguments that the server was created with."""
         listening.setblocking(False)
         self._socket = listening
         self._connect = connect
-        self._tls = tls
-        self._joining: set[asyncio.Task[None]] = set()
+        self._limits = limits
+        self._tls: dict[str, Any] = {}
+        if tls:
+            # `close_when_sent` and the checks for stalls bound the shutdown.
+            timeouts = {
+                "ssl_handshake_timeout": limits.stall_seconds,
+                "ssl_shutdown_timeout": _FOREVER_SECONDS,
+            }
+            self._tls = {"ssl": tls, **timeouts}
+        self._joining: dict[socket.socket, asyncio.Task[None]] = {}
 
-    def connect(self, **arguments: Any) -> asyncio.BaseProtocol:
-        """Stands in for the protocol's factory."""
-        connect = partial(self._connect, **arguments)
-        with suppress(OSError):
-            for _ in range(BACKLOG):
-                task = asyncio.ensure_future(self._join(self._socket.accept()[0], connect))
-                self._joining.add(task)
-                task.add_done_callback(self._joining.discard)
-        return connect()
+    def start(self) -> None:
+        self._accepting = asyncio.create_task(self._accept())
 
-    async def _join(self, connection: socket.socket, connect: Callable[[], asyncio.BaseProtocol]) -> None:
+    async def close(self) -> None:
+        """Once this returns, no further connection is made."""
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        self._socket.close()
+        if self._joining:
+            await asyncio.wait(self._joining.values(), timeout=_LAST_HANDSHAKE_SECONDS)
+        for connection in self._joining:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        await asyncio.gather(*self._joining.values())
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                if self._limits.may_accept:
+                    self._take((await loop.sock_accept(self._socket))[0])
+                while self._limits.may_accept:
+                    self._take(self._socket.accept()[0])
+            except (BlockingIOError, ConnectionError):
+                continue
+            except OSError:  # The system is out of descriptors or memory.
+                pass
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _take(self, connection: socket.socket) -> None:
+        self._limits.joining += 1
+        self._joining[connection] = asyncio.create_task(self._join(connection))
+
+    async def _join(self, connection: socket.socket) -> None:
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await asyncio.get_running_loop().connect_accepted_socket(connect, connection, **self._tls)
+            await asyncio.get_running_loop().connect_accepted_socket(self._connect, connection, **self._tls)
         except OSError:  # The caller has gone, or has failed the TLS handshake.
             connection.close()
+        finally:
+            self._limits.joining -= 1
+            del self._joining[connection]

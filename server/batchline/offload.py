@@ -14,8 +14,9 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from types import MappingProxyType
 from typing import IO, Any, TypeVar
 
@@ -34,7 +35,10 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from batchline.offload impor
 
 
 class _Pickler(pickle.Pickler):
-    dispatch_table = copyreg.dispatch_table | {MappingProxyType: lambda proxy: (dict, (dict(proxy),))}
+    dispatch_table = copyreg.dispatch_table | {
+        MappingProxyType: lambda proxy: (dict, (dict(proxy),)),
+        memoryview: lambda view: (bytes, (pickle.PickleBuffer(view.toreadonly()),)),
+    }
 
 
 def _write(pipe: IO[bytes], message: object) -> None:
@@ -68,18 +72,40 @@ class _Child:
             pass
 
 
+async def in_thread(threads: Executor | None, work: Callable[[], Result]) -> Result:
+    """Cancelling lets go of the work at once. The executor would keep it, and its body, until its turn."""
+    held = [work]
+    try:
+        return await asyncio.get_running_loop().run_in_executor(threads, lambda: held[0]())
+    finally:
+        held.clear()
+
+
 class Offload:
     """Each of its threads waits on one child."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_waiting_bytes: int) -> None:
+        self._max_waiting_bytes = max_waiting_bytes
+        self._waiting_bytes = 0
         self._threads = ThreadPoolExecutor(min(usable_cpus(), _MAX_CHILDREN), "batchline-offload")
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
 
+    async def parse(self, work: Callable[[], Result], nbytes: int) -> Result:
+        """As `run`, for a body of that size. Raises UnavailableError if too many bytes are waiting."""
+        most = self._max_waiting_bytes
+        if self._waiting_bytes and self._waiting_bytes + nbytes > most:
+            raise UnavailableError(f"over {most} bytes are waiting to be parsed (--max-upload-bytes)")
+        self._waiting_bytes += nbytes
+        try:
+            return await self.run(work)
+        finally:
+            self._waiting_bytes -= nbytes
+
     async def run(self, work: Callable[[], Result]) -> Result:
         """`work` must pickle, and be safe to run twice. The child imports its module, so that should be
         light. Cancelling drops work that has not begun."""
-        outcome = await asyncio.get_running_loop().run_in_executor(self._threads, self._call, work)
+        outcome = await in_thread(self._threads, partial(self._call, work))
         if isinstance(outcome, Exception):
             raise outcome
         result: Result = outcome

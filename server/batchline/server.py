@@ -26,6 +26,7 @@ from batchline.models.loader import Loader
 from batchline.models.profiles import ProfileStore
 from batchline.models.registry import Registry
 from batchline.models.watching import Watcher
+from batchline.offload import Offload
 from batchline.options import ServerOptions
 from batchline.rest.app import build_app, build_metrics_app
 from batchline.rest.handler import RestService
@@ -124,11 +125,12 @@ async def serve_models(
 def _listeners(control: Control, gate: Gate, options: ServerOptions) -> tuple[RestServer, list[Listener]]:
     registry = control.registry
     amdinfer = AmdinferService(control)
-    service = RestService(registry, options)
+    offload = Offload(options.max_upload_bytes)
+    service = RestService(registry, options, offload)
     rest = RestServer(build_app(control, amdinfer, service), gate, options, options.http_port, service)
     listeners: list[Listener] = [rest]
     if not options.no_grpc:
-        listeners.append(grpc_server(method_table(control, amdinfer, options), gate, options))
+        listeners.append(grpc_server(method_table(control, amdinfer, options, offload), gate, options))
     if options.metrics_port is not None:
         listeners.append(RestServer(build_metrics_app(registry), gate, options, options.metrics_port))
     return rest, listeners

@@ -123,6 +123,12 @@ def test_folders_are_kept_from_callers_but_node_names_are_not(tmp_path):
     assert without_folders(message) == "'weights.bin' fails at node /encoder/layer.0/Add; see http://a/b/c"
 
 
+@pytest.mark.parametrize("name", ["labels.txt", "ResNet", ""])
+def test_a_message_does_not_tell_whether_a_folder_exists(name):
+    folders = ("/usr/lib/", "/usr/absent/", "C:\\models\\")
+    assert {without_folders(f"no {folder}{name} here") for folder in folders} == {f"no {name} here"}
+
+
 def test_a_head_that_straddles_two_reads_is_not_charged_for_the_requests_around_it(server):
     request = request_bytes(INFER, BODY.ljust(70_000))
     with server.connect() as connection:
@@ -150,3 +156,30 @@ def test_a_request_that_is_refused_before_its_body_gets_one_reply(serve):
     with server.connect() as connection:
         connection.send(request_bytes(INFER, BODY, "Expect: 100-continue").removesuffix(BODY))
         assert (connection.response().status, connection.stream.read()) == (413, b"")
+
+
+def with_trailer(trailer):
+    head = f"POST {INFER} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    return head + b"%x\r\n%b\r\n0\r\n%b" % (len(BODY), BODY, trailer)
+
+
+def test_trailers_are_limited_as_headers_are_and_never_taken_for_them(server):
+    with server.connect() as connection:
+        connection.send(with_trailer(b"Content-Encoding: gzip\r\n\r\n"))
+        assert connection.response().data == [1]
+        connection.send(with_trailer(b"Endless: " + b"a" * 5_000_000))
+        assert connection.response().status == 431
+
+
+def test_pipelining_is_bounded_and_the_last_reply_says_so(server):
+    with server.connect() as connection:
+        connection.send(b"GET /v2/health/live HTTP/1.1\r\n\r\n" * 1000)
+        replies = [connection.response() for _ in range(257)]
+        assert [each.headers.get("connection") for each in replies] == [None] * 256 + ["close"]
+        assert connection.stream.read() == b""
+
+
+def test_a_length_may_have_any_number_of_leading_zeros(server):
+    with server.connect() as connection:
+        connection.send(request_bytes(INFER, BODY).replace(b"Length: ", b"Length: " + b"0" * 5000))
+        assert connection.response().data == [1]

@@ -8,8 +8,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from msgspec import Struct
 
+from batchline_protos.codecs.effort import MAX_QUICK_BYTES, declares_many_strings
 from batchline_protos.codecs.elements import narrowed, shaped
-from batchline_protos.codecs.protobuf import field_prefix, field_spans, tag
+from batchline_protos.codecs.protobuf import Fields, bytes_in, field_prefix, field_spans, tag
 from batchline_protos.codecs.raw import raw_reader, raw_view
 from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
 from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, Tensors, dtype_of
@@ -21,12 +22,26 @@ InferRequest = message_class("inference.ModelInferRequest")
 InferResponse = message_class("inference.ModelInferResponse")
 _StreamResponse = message_class("inference.ModelStreamInferResponse")
 
-_REQUEST_ID = tag(InferRequest.DESCRIPTOR.fields_by_name["id"].number)
-_RAW_INPUT = tag(InferRequest.DESCRIPTOR.fields_by_name["raw_input_contents"].number)
-_RESPONSE_ID = tag(InferResponse.DESCRIPTOR.fields_by_name["id"].number)
-_RAW_OUTPUT = tag(InferResponse.DESCRIPTOR.fields_by_name["raw_output_contents"].number)
-_STREAMED_RESPONSE = tag(_StreamResponse.DESCRIPTOR.fields_by_name["infer_response"].number)
+
+def _tag(message: str, field: str) -> int:
+    return tag(message_class(f"inference.{message}").DESCRIPTOR.fields_by_name[field].number)
+
+
+_REQUEST_ID = _tag("ModelInferRequest", "id")
+_RAW_INPUT = _tag("ModelInferRequest", "raw_input_contents")
+_RESPONSE_ID = _tag("ModelInferResponse", "id")
+_RAW_OUTPUT = _tag("ModelInferResponse", "raw_output_contents")
+_STREAMED_RESPONSE = _tag("ModelStreamInferResponse", "infer_response")
+# The library only copies these, however long they are.
+_COPIED_CONTENTS: Fields = {
+    _tag("ModelInferRequest", "inputs"): {
+        _tag("ModelInferRequest.InferInputTensor", "contents"): {
+            _tag("InferTensorContents", f"{kind}_contents"): {} for kind in ("fp32", "fp64", "bytes")
+        }
+    }
+}
 _FINAL = InferResponse(parameters={"triton_final_response": {"bool_param": True}}).SerializeToString()
+_MAX_QUICK_FIELDS = 1024
 _MAX_CACHED = 512
 _MAX_CACHED_BYTES = 4 << 10
 
@@ -128,6 +143,18 @@ def parse_request(payload: bytes | memoryview) -> tuple[Envelope, str, Sequence[
             pass
     message = parse(InferRequest, payload)
     return Envelope(message), message.id, message.raw_input_contents or message.inputs
+
+
+def is_slow_to_read(payload: bytes | memoryview) -> bool:
+    """For a request of over MAX_QUICK_BYTES. Raises InvalidInputError if it is plainly no request."""
+    view = memoryview(payload)
+    spans = field_spans(view, _MAX_QUICK_FIELDS) or []
+    rest = [view[start:end] for field_tag, start, _, end in spans if field_tag != _RAW_INPUT]
+    if len(rest) == len(spans):
+        return len(view) - bytes_in(view, _COPIED_CONTENTS) > MAX_QUICK_BYTES
+    if sum(map(len, rest)) > MAX_QUICK_BYTES:
+        return True
+    return declares_many_strings(parse(InferRequest, b"".join(rest)).inputs)
 
 
 def _new_pattern(payload: bytes | memoryview) -> _Pattern | None:

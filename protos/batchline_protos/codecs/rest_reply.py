@@ -13,9 +13,7 @@ from batchline_protos.datatypes import DATATYPES, DTYPES, Array, DType, Shape, T
 from batchline_protos.messages import Parameters, Reply
 
 _START_OF_NULL = ord("n")
-_BYTES_PER_VALUE = 8
 _MAX_SMALL_VALUES = 4096
-_MAX_MEASURED_STRINGS = 1 << 16
 
 
 def encode_reply(
@@ -45,16 +43,6 @@ def encode_small_reply(model: str, version: str, request_id: str, reply: Reply) 
     return start and start + _json_data(name, tensor) + (
         b"}" + _closing(request_id) if request_id else b"}]}"
     )
-
-
-def text_bytes(outputs: Tensors) -> int:
-    """About how long they are as JSON."""
-    total = 0
-    for tensor in outputs.values():
-        total += _BYTES_PER_VALUE * tensor.size
-        if tensor.dtype.hasobject and tensor.size < _MAX_MEASURED_STRINGS:
-            total += sum(map(len, tensor.flat))
-    return total
 
 
 def encode_request(inputs: Tensors) -> bytes:

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, Raw, Struct, UnsetType
 
+from batchline_protos.codecs.effort import declares_many_strings
 from batchline_protos.codecs.json_data import data_reader
 from batchline_protos.codecs.json_outline import GAP, cut_arrays
 from batchline_protos.codecs.raw import decode_raw
@@ -95,6 +96,14 @@ def decode_request(
     if not (envelope.outputs or envelope.parameters or signature.has_bf16_output):
         return request, _NO_NAMES
     return request, _binary_outputs(envelope, signature)
+
+
+def has_slow_binary_data(text: bytes | memoryview) -> bool:
+    """Whether the tensors that follow this JSON take long to read."""
+    try:
+        return declares_many_strings(_parse(bytes(text)).inputs)
+    except InvalidInputError:
+        return False
 
 
 def _decode_large(text: bytes, binary: memoryview) -> tuple[_Envelope[Any], Request]:

@@ -8,9 +8,12 @@ from batchline_protos.errors import UnavailableError
 
 MAX_HEAD_BYTES = 64 << 10
 """A request's line and headers, or a call's metadata."""
+MAX_CONTROL_BYTES = 1 << 20
+"""A request to list, load or unload models, which is parsed on the event loop."""
 MIN_BYTES_PER_SECOND = 4 << 10
 """Below this, over a whole `stall_seconds`, a sender or a reader has stalled."""
 _SPARE_DESCRIPTORS = 512
+_MAX_BEING_REFUSED = 64
 
 
 class Limits:
@@ -18,8 +21,15 @@ class Limits:
         self.stall_seconds = options.stall_seconds
         self.max_connections = _within_descriptors(options.max_connections)
         self._connections = 0
+        self.joining = 0
+        """Sockets that are accepted and not yet connections, as during a TLS handshake."""
         self._max_upload_bytes = max(options.max_upload_bytes, options.max_request_bytes)
         self._upload_bytes = 0
+
+    @property
+    def may_accept(self) -> bool:
+        """Refusing a caller takes a descriptor too, so the rest of a crowd waits in the system's backlog."""
+        return self._connections + self.joining < self.max_connections + _MAX_BEING_REFUSED
 
     def connect(self) -> None:
         """Counts a connection until `disconnect`, even if it raises UnavailableError."""

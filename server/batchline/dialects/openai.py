@@ -14,8 +14,8 @@ from batchline.models.model import Model
 from batchline.models.registry import Registry
 from batchline.rest.answers import infer
 from batchline.rest.coding import Response
-from batchline.rest.framing import Body
-from batchline.rest.handler import Encoded, RestInference, RestService, error_response
+from batchline.rest.errors import error_response
+from batchline.rest.handler import Encoded, Parser, RestInference, RestService
 from batchline.tasks.by_length import TOKEN_COUNT
 from batchline.tasks.front import task_of
 from batchline_protos.errors import (
@@ -26,7 +26,7 @@ from batchline_protos.errors import (
     UnavailableError,
     shown,
 )
-from batchline_protos.messages import NOTHING, Reply, Request
+from batchline_protos.messages import Reply, Request
 from batchline_workers.tasks.pooling import EMBEDDING
 
 PATH = "/v1/embeddings"
@@ -45,20 +45,20 @@ class Embeddings(RestInference):
 
     def start(self, registry: Registry, name: str, version: str, received: float) -> None:
         """The body names the model, and the path doesn't."""
-        self._job = None
         try:
             self._asked: Asked = self._parsed() if self._parsing else decode_asked(bytes(self._body))
             self._body = b""
             self._name = _served_name(registry, self._asked.model)
         except Exception as error:
-            refusal = for_caller(error)
-            registry.unrouted.failed(refusal, received)
-            self.respond(refusal, NOTHING)
+            self.refuse_unrouted(registry, for_caller(error), received)
         else:
             super().start(registry, self._name, "", received)
 
-    async def _parse_early(self, name: str, version: str, body: Body) -> Any:
-        return await self._service.parse(decode_asked, body, self._framing.coding)
+    def parser(self, model: Model) -> Parser:
+        return decode_asked
+
+    async def _parse_early(self, name: str, version: str) -> Any:
+        return await self._parse_off_loop(decode_asked)
 
     def decode(self) -> Request:
         asked, task = self._asked, task_of(self.model)

@@ -2,16 +2,20 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
+from functools import partial
 from time import perf_counter
 
 from batchline.dialects.amdinfer import strings
 from batchline.dialects.amdinfer.callers import is_grpc_caller
+from batchline.grpc.reading import ReadRequest, read_request
 from batchline.grpc.table import Abandon, Answer, Metadata, Payload, Pieces, Respond, awaitable_answer
 from batchline.inference import Inference, for_caller
 from batchline.models.registry import Registry
+from batchline.offload import Offload
 from batchline.options import ServerOptions
 from batchline_protos.codecs import grpc
+from batchline_protos.codecs.effort import MAX_QUICK_BYTES, has_many_strings, has_many_values
 from batchline_protos.errors import BatchlineError, UnavailableError
 from batchline_protos.messages import Reply, Request
 
@@ -20,46 +24,76 @@ _MAX_OWED_REPLIES = 128
 
 
 class _GrpcInference(Inference[Pieces]):
-    __slots__ = ("_contents", "_envelope", "_form", "_metadata", "respond")
+    __slots__ = ("_contents", "_early", "_envelope", "_is_typed", "_metadata", "_methods", "respond")
 
     transport = "grpc"
+    _early: Request | BatchlineError | None
+    """What came of decoding, if that was done before `start`."""
 
     def __init__(
-        self, registry: Registry, form: str, payload: Payload, metadata: Metadata, respond: Respond
+        self, methods: "InferMethods", payload: Payload, metadata: Metadata, respond: Respond
     ) -> None:
-        """Submits the request. Raises InvalidInputError only if the payload is no request at all."""
+        """Submits the request. May raise InvalidInputError, but only if the payload is no request at all."""
+        self._methods, self._metadata, self.respond = methods, metadata, respond
+        if len(payload) > MAX_QUICK_BYTES and grpc.is_slow_to_read(payload):
+            self.request_id = ""
+            work = partial(read_request, payload, metadata, _lenient_models(methods.registry))
+            self.after(methods.offload.parse(work, len(payload)), partial(self._start_read, perf_counter()))
+            return
         envelope, self.request_id, self._contents = grpc.parse_request(payload)
-        self._envelope, self._metadata, self.respond = envelope, metadata, respond
+        self._envelope, self._is_typed, self._early = envelope, envelope.is_typed, None
         self.from_amdinfer = envelope.is_typed and is_grpc_caller(metadata, envelope.message)
-        if self.from_amdinfer:
-            form = "typed"  # Its client crashes on a raw reply.
-        elif form == "mirror":
-            form = "typed" if envelope.is_typed else "raw"
-        self._form = form
-        self.start(registry, envelope.model_name, envelope.model_version, perf_counter())
+        self.start(methods.registry, envelope.model_name, envelope.model_version, perf_counter())
         # A parsed message holds a second copy of the tensors.
         del self._envelope, self._contents
 
+    def _start_read(self, received: float, read: ReadRequest | BatchlineError) -> None:
+        if isinstance(read, BatchlineError):
+            self.refuse_unrouted(self._methods.registry, read, received)
+            return
+        self.request_id, self._is_typed, self._early = read.request_id, read.is_typed, read.decoded
+        self.from_amdinfer = read.from_amdinfer
+        self.start(self._methods.registry, read.model_name, read.model_version, received)
+        self._early = None
+
     def decode(self) -> Request:
-        if self._envelope.is_typed and (self.from_amdinfer or self.model.declared.lenient):
+        if self._early is not None:
+            if isinstance(self._early, BatchlineError):
+                raise self._early
+            return self._early
+        if self._is_typed and (self.from_amdinfer or self.model.declared.lenient):
             strings.read_grpc_strings(self._envelope.message, from_amdinfer=self.from_amdinfer)
         return grpc.decode_request(self._envelope, self.request_id, self._contents)
 
-    def encode(self, reply: Reply) -> Pieces:
-        model, adapt = self.model, strings.write_grpc_strings if self.from_amdinfer else None
-        return grpc.encode_reply(model.name, model.version, self.request_id, reply, self._form, adapt)
+    def encode(self, reply: Reply) -> Pieces | Coroutine[None, None, Pieces]:
+        model, form, adapt = self.model, self._methods.form, None
+        if self.from_amdinfer:
+            form, adapt = "typed", strings.write_grpc_strings  # Its client crashes on a raw reply.
+        elif form == "mirror":
+            form = "typed" if self._is_typed else "raw"
+        if form == "raw" and not model.facts.signature.has_bytes_output:
+            return grpc.encode_reply(model.name, model.version, self.request_id, reply, form)
+        write = partial(grpc.encode_reply, model.name, model.version, self.request_id, reply, form, adapt)
+        is_slow = has_many_strings if form == "raw" else has_many_values
+        return self._methods.offload.run(write) if is_slow(reply.outputs.values()) else write()
 
     def caller_headers(self) -> Mapping[str, str]:
         return self._metadata
 
 
+def _lenient_models(registry: Registry) -> set[tuple[str, str]]:
+    versions = {(model.name, model.version) for model in registry.served() if model.declared.lenient}
+    return versions | {(name, "") for name, model in registry.models.items() if model.declared.lenient}
+
+
 class InferMethods:
-    def __init__(self, registry: Registry, options: ServerOptions) -> None:
-        self._registry = registry
-        self._form = options.grpc_outputs
+    def __init__(self, registry: Registry, options: ServerOptions, offload: Offload) -> None:
+        self.registry = registry
+        self.form = options.grpc_outputs
+        self.offload = offload
 
     def unary(self, payload: Payload, metadata: Metadata, respond: Respond) -> Abandon:
-        return _GrpcInference(self._registry, self._form, payload, metadata, respond).abandon
+        return _GrpcInference(self, payload, metadata, respond).abandon
 
     async def stream(
         self, payloads: AsyncIterator[Payload], metadata: Metadata, set_trailers: Callable[[Metadata], None]
@@ -86,7 +120,7 @@ class InferMethods:
 
         reading = asyncio.create_task(read())
         reading.add_done_callback(lambda _: changed.set())
-        stopping = asyncio.create_task(self._registry.stopping.wait())
+        stopping = asyncio.create_task(self.registry.stopping.wait())
         stopping.add_done_callback(lambda _: reading.cancel())
         try:
             while owed or not reading.done():
@@ -113,7 +147,7 @@ class InferMethods:
     def _start_streamed(self, payload: Payload, metadata: Metadata) -> tuple[Answer, _GrpcInference | None]:
         answer, respond = awaitable_answer()
         try:
-            return answer, _GrpcInference(self._registry, self._form, payload, metadata, respond)
+            return answer, _GrpcInference(self, payload, metadata, respond)
         except BatchlineError as error:
             respond(for_caller(error), {})
             return answer, None

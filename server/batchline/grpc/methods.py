@@ -18,6 +18,7 @@ from batchline.grpc.table import MethodTable, Payload, Stream, Unary, eventual, 
 from batchline.models import descriptions
 from batchline.models.control import Control
 from batchline.models.registry import Registry
+from batchline.offload import Offload
 from batchline.options import ServerOptions
 from batchline_protos.codecs.grpc import parameter_fields, parse
 from batchline_protos.errors import InvalidInputError, NotFoundError, shown
@@ -32,16 +33,20 @@ for _module in (health_pb2, reflection_pb2):
     POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
 
 
-def method_table(control: Control, amdinfer: AmdinferService, options: ServerOptions) -> MethodTable:
+def method_table(
+    control: Control, amdinfer: AmdinferService, options: ServerOptions, offload: Offload
+) -> MethodTable:
     registry = control.registry
     return (
-        _inference_methods(control, amdinfer, options)
+        _inference_methods(control, amdinfer, options, offload)
         | _health_methods(registry)
         | _reflection_methods(registry)
     )
 
 
-def _inference_methods(control: Control, amdinfer: AmdinferService, options: ServerOptions) -> MethodTable:
+def _inference_methods(
+    control: Control, amdinfer: AmdinferService, options: ServerOptions, offload: Offload
+) -> MethodTable:
     registry = control.registry
 
     def model_ready(request: Any) -> dict[str, Any]:
@@ -63,7 +68,7 @@ def _inference_methods(control: Control, amdinfer: AmdinferService, options: Ser
         },
         "ModelStatistics": lambda asked: descriptions.model_statistics(registry, asked.name, asked.version),
     }
-    infer = InferMethods(registry, options)
+    infer = InferMethods(registry, options, offload)
     methods: MethodTable = {"ModelInfer": Unary(infer.unary), "ModelStreamInfer": Stream(infer.stream)}
     methods |= {name: immediate(*_messages(name), answer) for name, answer in queries.items()}
     changes = repository_methods(control) | amdinfer_methods(amdinfer)

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from batchline.access.limits import MAX_CONTROL_BYTES
 from batchline.inference import for_caller
 from batchline_protos.codecs.grpc import parse
-from batchline_protos.errors import BatchlineError
+from batchline_protos.errors import BatchlineError, TooLargeError
 
 Payload: TypeAlias = bytes | memoryview
 Pieces: TypeAlias = list[Payload]
@@ -89,6 +90,8 @@ def eventual(
             respond(for_caller(error), {})
 
     def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
+        if len(payload) > MAX_CONTROL_BYTES:
+            raise TooLargeError(f"the message is over the limit of {MAX_CONTROL_BYTES} bytes")
         task = asyncio.create_task(run(parse(request_type, payload), respond))
         tasks.add(task)
         task.add_done_callback(tasks.discard)

@@ -1,7 +1,7 @@
 """How FastAPI's routes answer, whichever protocol they speak."""
 
 import asyncio
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fastapi import Request
@@ -9,20 +9,18 @@ from fastapi.responses import JSONResponse, Response
 
 from batchline.rest import coding
 from batchline.rest.bodies import read_body
-from batchline.rest.framing import JSON_LENGTH, BodyBuffer, framing_of
+from batchline.rest.framing import BodyBuffer, framing_of
 from batchline.rest.handler import RestInference, RestService
 
 
-async def infer(
-    kind: Callable[..., RestInference], service: RestService, name: str, request: Request
-) -> Response:
+async def infer(kind: type[RestInference], service: RestService, name: str, request: Request) -> Response:
     answer: asyncio.Future[coding.Response] = asyncio.get_running_loop().create_future()
     headers, max_bytes = dict(request.scope["headers"]), service.options.max_request_bytes
-    if kind is not RestInference:
-        headers.pop(JSON_LENGTH, None)
-    buffer = BodyBuffer(framing_of(headers, 0, max_bytes))
+    query, takes_binary = request.scope["query_string"], kind.takes_binary_tensors
+    framing = partial(framing_of, headers, query, max_bytes=max_bytes, takes_binary_tensors=takes_binary)
+    buffer = BodyBuffer(framing(0))
     length = await read_body(request, max_bytes, buffer)
-    inference = kind(service, framing_of(headers, length, max_bytes), buffer.body(), answer.set_result)
+    inference = kind(service, framing(length), buffer.body(), answer.set_result)
     buffer.close()
     inference.begin(name, version_in(request))
     if not answer.done():

@@ -14,11 +14,13 @@ from batchline.dialects.unsupported import unsupported_routes
 from batchline.models import descriptions
 from batchline.models.control import Control
 from batchline.models.registry import Registry
-from batchline.rest import handler
 from batchline.rest.answers import infer, readiness, to_starlette, version_in
+from batchline.rest.errors import error_response
+from batchline.rest.handler import RestService
 from batchline.rest.predictions import prediction_routes
 from batchline.rest.profiles import profile_routes
 from batchline.rest.repository import repository_routes
+from batchline.rest.tensors import TensorInference
 from batchline.telemetry.exposition import Exposition
 from batchline.telemetry.metrics import metrics_registry
 from batchline.ui.routes import ui_routes
@@ -65,7 +67,7 @@ def build_metrics_app(registry: Registry, openapi_url: str | None = None) -> Fas
     return app
 
 
-def build_app(control: Control, amdinfer: AmdinferService, service: handler.RestService) -> FastAPI:
+def build_app(control: Control, amdinfer: AmdinferService, service: RestService) -> FastAPI:
     registry = control.registry
     server = descriptions.server_metadata(control.allowed)
     app = build_metrics_app(registry, "/openapi.json")
@@ -92,7 +94,7 @@ def build_app(control: Control, amdinfer: AmdinferService, service: handler.Rest
     return app
 
 
-def _model_routes(service: handler.RestService) -> APIRouter:
+def _model_routes(service: RestService) -> APIRouter:
     registry = service.registry
     routes = APIRouter()
 
@@ -126,13 +128,13 @@ def _model_routes(service: handler.RestService) -> APIRouter:
 
     @routes.post("/infer", openapi_extra=_INFER_BODY)
     async def model_infer(name: str, request: Request) -> Response:
-        return await infer(handler.RestInference, service, name, request)
+        return await infer(TensorInference, service, name, request)
 
     return routes
 
 
 async def _on_error(request: Request, error: BatchlineError) -> Response:
-    return to_starlette(handler.error_response(error))
+    return to_starlette(error_response(error))
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:

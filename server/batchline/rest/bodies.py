@@ -7,14 +7,13 @@ import msgspec
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from batchline.access.limits import MAX_CONTROL_BYTES
 from batchline_protos.errors import AbandonedError, InvalidInputError, TooLargeError
-
-_MAX_FIELDS_BYTES = 1 << 20
 
 
 async def read_body(request: Request, max_bytes: int, into: io.BytesIO) -> int:
     """Returns its length. Reading stops past `max_bytes`, and never starts if the length is declared so."""
-    if (declared := int(request.headers.get("content-length", 0))) > max_bytes:
+    if (declared := int(request.headers.get("content-length", "").lstrip("0") or 0)) > max_bytes:
         return declared
     length = 0
     try:
@@ -30,8 +29,8 @@ async def read_body(request: Request, max_bytes: int, into: io.BytesIO) -> int:
 async def read_fields(request: Request) -> dict[str, Any]:
     """A small JSON object. Clients also send nothing, or `null`, for an empty one."""
     body = io.BytesIO()
-    if await read_body(request, _MAX_FIELDS_BYTES, body) > _MAX_FIELDS_BYTES:
-        raise TooLargeError(f"the body is over the limit of {_MAX_FIELDS_BYTES} bytes")
+    if await read_body(request, MAX_CONTROL_BYTES, body) > MAX_CONTROL_BYTES:
+        raise TooLargeError(f"the body is over the limit of {MAX_CONTROL_BYTES} bytes")
     try:
         return msgspec.json.decode(body.getvalue().strip() or b"null", type=dict[str, Any] | None) or {}
     except (ValueError, RecursionError) as error:

@@ -17,12 +17,12 @@ Parsed = TypeVar("Parsed")
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 
-def read(parser: Callable[[bytes], Parsed], body: bytes, coding: str, max_bytes: int) -> Parsed:
-    return parser(compression.inflate(body, coding, max_bytes))
+def read(parser: Callable[[bytes], Parsed], body: Body, coding: str, max_bytes: int) -> Parsed:
+    return parser(compression.inflate(bytes(body), coding, max_bytes))
 
 
-def write(writer: Writer, coding: str | None, *, whole: bool = False) -> Response:
-    """Unless `whole`, the body may refer to the tensors' own memory."""
+def write(writer: Writer, coding: str | None) -> Response:
+    """The body may refer to the tensors' own memory."""
     written = writer()
     text, buffers = (written, ()) if isinstance(written, bytes) else written
     headers = JSON
@@ -31,4 +31,4 @@ def write(writer: Writer, coding: str | None, *, whole: bool = False) -> Respons
     if coding:
         body = compression.deflate(b"".join([text, *buffers]), coding)
         return 200, (*headers, (b"content-encoding", coding.encode())), body
-    return 200, headers, [text, *buffers] if buffers and not whole else b"".join([text, *buffers])
+    return 200, headers, [text, *buffers] if buffers else text

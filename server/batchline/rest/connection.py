@@ -12,11 +12,13 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from batchline.access.gate import Gate
 from batchline.access.limits import MAX_HEAD_BYTES, MIN_BYTES_PER_SECOND
 from batchline.rest.coding import Response
-from batchline.rest.handler import error_response
-from batchline.rest.sending import Progress, progress_of
+from batchline.rest.errors import error_response
+from batchline.sending import Progress, close_when_sent, progress_of
 from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, UnavailableError
 
 _LINGER_SECONDS = 2
+# uvicorn reads on after each reply, however many requests already wait their turn.
+_MAX_PIPELINED = 256
 
 
 class Connection(HttpToolsProtocol):
@@ -27,8 +29,9 @@ class Connection(HttpToolsProtocol):
         """Whether uvicorn's parser has begun a request and not reached its end."""
         self.last_active = monotonic()
         self._running_cycle: RequestResponseCycle | None = None
-        self._head_bytes: int | None = None
-        """None unless a head is being read."""
+        self._is_in_head = False
+        self._field_bytes = 0
+        """Of headers or trailers, which the parser gathers out of sight. Their first read is free."""
         self._held_bytes = 0
         self._lately_received: float | None = None
         """Since the last look, of a request that began before it. None between requests."""
@@ -44,19 +47,17 @@ class Connection(HttpToolsProtocol):
             fields.append((b"connection", b"close"))
         self.transport.writelines([_head(STATUS_LINE[status], fields), *pieces])
         if not keep_alive:
-            self.transport.close()
+            close_when_sent(self.transport)
 
     # Parsing
 
     def data_received(self, data: bytes) -> None:
         while data and not self._turned_away:
             try:
-                # The parser gathers a header out of sight. A head that begins in this read counts from 0.
-                if self._head_bytes is not None:
-                    self._head_bytes += len(data)
+                self._field_bytes += len(data)
                 self.parser.feed_data(data)
-                if self._head_bytes:
-                    self._check_head_size(self._head_bytes)
+                if self.mid_message:
+                    self._check_head_size(self._field_bytes)
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._decline_upgrade() + data[upgrade.args[0] :]
@@ -65,21 +66,25 @@ class Connection(HttpToolsProtocol):
                 return
 
     def on_message_begin(self) -> None:
-        self.mid_message, self._head_bytes = True, 0
+        self.mid_message, self._is_in_head, self._field_bytes = True, True, 0
         self.upload_began()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._is_in_head, self._field_bytes = False, 0
         self._check_head_size(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+        if len(self.pipeline) >= _MAX_PIPELINED:
+            self._turn_away(UnavailableError(f"over {_MAX_PIPELINED} requests are pipelined"))
         if self._turned_away:
             return
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self.headers = []  # Trailers would join the request's headers, after the gate has seen those.
         elif self.parser.get_method() == b"CONNECT":
             raise ValueError("CONNECT is not served")  # The parser raises this as an error of its own.
 
     def on_body(self, body: bytes) -> None:
+        self._field_bytes = 0
         if not self._turned_away and self.upload_grew(len(body), is_kept=not self.cycle.response_complete):
             super().on_body(body)
 
@@ -98,7 +103,8 @@ class Connection(HttpToolsProtocol):
     def _decline_upgrade(self) -> bytes:
         """Java's client and `curl --http2` offer HTTP/2 in a header, at which the parser drops the body.
         Returns the request's head without the offer, for a new parser to read."""
-        start_line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        version = self.parser.get_http_version().encode()
+        start_line = b"%b %b HTTP/%b\r\n" % (self.parser.get_method(), self.url, version)
         self.parser = httptools.HttpRequestParser(self)
         return _head(start_line, [field for field in self.headers if field[0] != b"upgrade"])
 
@@ -181,6 +187,14 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         self._unset_keepalive_if_required()
         self.last_active = monotonic()
+        if self.transport.is_closing():
+            close_when_sent(self.transport)
+
+    def shutdown(self) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.keep_alive = False
+        else:
+            close_when_sent(self.transport)
 
     def _look_later(self) -> None:
         """One timer for the connection's whole life replaces a timer for each request."""
@@ -199,14 +213,14 @@ class Connection(HttpToolsProtocol):
         elif self._lately_received is not None and not (self.flow.read_paused or self.pipeline):
             if self._lately_received >= least:
                 self._lately_received = 0
-            elif self._head_bytes is None and self.cycle.response_complete:
-                self.transport.close()  # It was answered before its body.
+            elif not self._is_in_head and self.cycle.response_complete:
+                close_when_sent(self.transport)  # It was answered before its body.
             else:
                 self._turn_away(InvalidInputError("the request came too slowly (--stall-seconds)"), 408)
         elif monotonic() - self.last_active >= self.timeout_keep_alive and (
             not self.cycle or self.cycle.response_complete
         ):
-            self.transport.close()
+            close_when_sent(self.transport)
 
 
 def _head(start_line: bytes, fields: list[tuple[bytes, bytes]]) -> bytes:

@@ -1,4 +1,4 @@
-"""What a request's headers say of its body, and a buffer that gathers such a body."""
+"""What a request's head says of its body, and a buffer that gathers such a body."""
 
 import io
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from batchline.dialects.amdinfer.callers import HTTP_AGENT
+from batchline_protos.codecs.effort import MAX_QUICK_BYTES
+from batchline_protos.codecs.rest_request import has_slow_binary_data
 from batchline_protos.errors import BatchlineError, InvalidInputError, TooLargeError, shown
 
 Body: TypeAlias = bytes | memoryview
 
 JSON_LENGTH = b"inference-header-content-length"
-MAX_TEXT_ON_LOOP = 128 << 10
-"""Numbers of this many bytes take 0.3 ms to read or write, and the slowest kind of JSON takes under 10."""
 _ALIGNMENT = 16
 
 
@@ -22,19 +22,28 @@ class Framing(Struct, frozen=True, gc=False):
 
     headers: Mapping[bytes, bytes]
     """Names are in lower case."""
+    query: bytes
     from_amdinfer: bool
     coding: str
     json_length: int | None
     """Set if binary tensors follow the JSON."""
     fault: tuple[type[BatchlineError], str] | None
     """Why the body can't be read."""
-    is_light: bool
-    """The body can be read at once, on the event loop."""
+    is_small: bool
+    """The body can be read at once, on the event loop, whatever it holds."""
+
+    def is_quick_to_read(self, body: Body) -> bool:
+        """A large one is too if it is nearly all binary tensors that need no splitting."""
+        if self.fault or self.coding or self.json_length is None or self.json_length > MAX_QUICK_BYTES:
+            return False
+        return not (self.json_length and has_slow_binary_data(body[: self.json_length]))
 
 
-def framing_of(headers: Mapping[bytes, bytes], length: int, max_bytes: int) -> Framing:
+def framing_of(
+    headers: Mapping[bytes, bytes], query: bytes, length: int, max_bytes: int, *, takes_binary_tensors: bool
+) -> Framing:
     fault: tuple[type[BatchlineError], str] | None = None
-    json_length, declared = None, headers.get(JSON_LENGTH)
+    json_length, declared = None, headers.get(JSON_LENGTH) if takes_binary_tensors else None
     if length > max_bytes:
         fault = TooLargeError, f"the body is over the limit of {max_bytes} bytes (--max-request-bytes)"
     elif declared is not None and declared.strip().isdigit() and len(declared) < 20:
@@ -46,8 +55,9 @@ def framing_of(headers: Mapping[bytes, bytes], length: int, max_bytes: int) -> F
             f"expected Inference-Header-Content-Length to be a number of bytes, got {came}",
         )
     coding = headers.get(b"content-encoding", b"").decode("latin-1")
-    is_light = not (fault or coding) and (length if json_length is None else json_length) <= MAX_TEXT_ON_LOOP
-    return Framing(headers, headers.get(b"user-agent") == HTTP_AGENT, coding, json_length, fault, is_light)
+    is_small = not (fault or coding) and length <= MAX_QUICK_BYTES
+    from_amdinfer = headers.get(b"user-agent") == HTTP_AGENT
+    return Framing(headers, query, from_amdinfer, coding, json_length, fault, is_small)
 
 
 class BodyBuffer(io.BytesIO):

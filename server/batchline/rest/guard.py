@@ -5,7 +5,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from batchline.access.gate import Gate
 from batchline.rest.answers import to_starlette
-from batchline.rest.handler import error_response
+from batchline.rest.errors import error_response
 
 
 def guarded(app: ASGIApp, gate: Gate) -> ASGIApp:

@@ -7,8 +7,9 @@ import httptools
 from msgspec import Struct
 
 from batchline.dialects import openai
-from batchline.rest.framing import JSON_LENGTH, Framing, framing_of
+from batchline.rest.framing import Framing, framing_of
 from batchline.rest.handler import RestInference
+from batchline.rest.tensors import TensorInference
 
 END_OF_HEAD = b"\r\n\r\n"
 
@@ -74,8 +75,8 @@ def _read(head: bytes, max_bytes: int) -> InferHead | None:
         return None
     if not _UNUSUAL_HEADERS.isdisjoint(reader.headers) or content_length > max_bytes:
         return None
-    if not path[1]:
-        reader.headers.pop(JSON_LENGTH, None)
-    kind = RestInference if path[1] else openai.Embeddings
-    framing = framing_of(reader.headers, content_length, max_bytes)
+    kind = TensorInference if path[1] else openai.Embeddings
+    framing = framing_of(
+        reader.headers, b"", content_length, max_bytes, takes_binary_tensors=kind.takes_binary_tensors
+    )
     return InferHead(kind, path[1] or "", path[2] or "", framing, content_length, reader.keep_alive)

@@ -1,6 +1,5 @@
 """`/predictions`: pictures or texts in, and a plain answer for each out."""
 
-import asyncio
 from functools import partial
 from typing import Any
 
@@ -8,8 +7,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from batchline.models.model import Model
+from batchline.offload import in_thread
 from batchline.rest.answers import infer
-from batchline.rest.framing import Body
 from batchline.rest.handler import Encoded, Parser, RestInference, RestService
 from batchline.tasks.answers import encode_predictions
 from batchline.tasks.front import task_of
@@ -31,19 +30,15 @@ _BODY = {
 
 
 class _Prediction(RestInference):
-    def __init__(self, query: bytes, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._query = query
-
     def parser(self, model: Model) -> Parser:
         content_type = self._framing.headers.get(b"content-type", b"")
-        return partial(read_upload, content_type=content_type, query=self._query)
+        return partial(read_upload, content_type=content_type, query=self._framing.query)
 
-    async def _parse_early(self, name: str, version: str, body: Body) -> Any:
-        if self._framing.coding or bytes(body[:256]).lstrip(_BLANKS).startswith((b"{", b"[", b'"')):
-            return await super()._parse_early(name, version, body)
+    async def _parse_off_loop(self, parser: Parser) -> Any:
+        if self._framing.coding or bytes(self._body[:512]).lstrip(_BLANKS).startswith((b"{", b"[", b'"')):
+            return await super()._parse_off_loop(parser)
         # A picture or a form is only searched and sliced, which costs less than sending it to a child.
-        return await asyncio.to_thread(self.parser(self._service.registry.find(name, version)), body)
+        return await in_thread(None, partial(parser, self._body))
 
     def decode(self) -> messages.Request:
         self._model_task = task_of(self.model)
@@ -65,6 +60,6 @@ def prediction_routes(service: RestService) -> APIRouter:
     @routes.post("/{name}/versions/{version}", include_in_schema=False)
     @routes.put("/{name}", include_in_schema=False)  # `curl -T`
     async def predictions(name: str, request: Request) -> Response:
-        return await infer(partial(_Prediction, request.scope["query_string"]), service, name, request)
+        return await infer(_Prediction, service, name, request)
 
     return routes

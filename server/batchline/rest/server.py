@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from batchline.access.gate import Gate
 from batchline.access.tls import server_context
-from batchline.listening import Backlog, listening_socket
+from batchline.listening import Acceptor, listening_socket
 from batchline.options import ServerOptions
 from batchline.rest.connection import Connection
 from batchline.rest.direct import DirectConnection
@@ -36,12 +36,12 @@ class RestServer:
         heads = InferHeads(options.max_request_bytes)
         protocol = partial(DirectConnection, service=service, heads=heads) if service else Connection
         tls = server_context(options, "http/1.1", checks_callers=service is not None)
-        self._socket = listening_socket(options, port, purpose)
-        backlog = Backlog(self._socket, partial(protocol, gate=gate), {"ssl": tls})
+        listening = listening_socket(options, port, purpose)
+        connect = partial(protocol, gate=gate)
         config = uvicorn.Config(
             guarded(app, gate),
             interface="asgi3",
-            http=cast(Any, backlog.connect),
+            http=cast(Any, connect),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -52,13 +52,15 @@ class RestServer:
             timeout_keep_alive=options.keep_alive_seconds,
         )
         config.load()
-        config.ssl = tls
         self._uvicorn = _Uvicorn(config)
-        self.url = f"{'https' if config.ssl else 'http'}://{options.address(self._socket.getsockname()[1])}"
+        connect = partial(connect, config=config, server_state=self._uvicorn.server_state, app_state={})
+        self._acceptor = Acceptor(listening, connect, gate.limits, tls)
+        self.url = f"{'https' if tls else 'http'}://{options.address(listening.getsockname()[1])}"
         self.description = f"{self.url} for {purpose}"
 
     async def start(self) -> None:
-        self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+        self._serving = asyncio.create_task(self._uvicorn.serve(sockets=[]))
+        self._acceptor.start()
 
     def retire(self) -> None:
         """From now on each reply closes its connection, so that its caller's next goes to another replica."""
@@ -68,5 +70,6 @@ class RestServer:
 
     async def drain(self) -> None:
         """Stops accepting, and returns once every accepted request has been answered."""
+        await self._acceptor.close()
         self._uvicorn.should_exit = True
         await asyncio.shield(self._serving)

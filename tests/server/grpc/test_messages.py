@@ -64,3 +64,22 @@ def test_a_reply_is_row_major_and_names_its_real_device():
     response = grpc.InferResponse.FromString(b"".join(grpc.encode_reply("m", "1", "é", reply, "raw")))
     assert (response.id, response.raw_output_contents) == ("é", [tensor.tobytes()])
     assert (response.parameters["device"].string_param, response.parameters["n"].int64_param) == ("cpu", 1)
+
+
+@pytest.mark.parametrize(
+    ("datatype", "contents", "is_slow"),
+    [
+        ("FP32", None, False),
+        ("BYTES", None, True),
+        ("FP32", {"fp32_contents": [1] * 200_000}, False),
+        ("BYTES", {"bytes_contents": [bytes(200_000)]}, False),
+        ("BYTES", {"bytes_contents": [b""] * 200_000}, True),
+        ("INT64", {"int64_contents": [1] * 200_000}, True),
+    ],
+)
+def test_what_is_only_copied_is_read_on_the_loop(datatype, contents, is_slow):
+    inputs = [{"name": "x", "datatype": datatype, "shape": [200_000], "contents": contents}]
+    message = grpc.InferRequest(inputs=inputs, raw_input_contents=[] if contents else [bytes(800_000)])
+    assert grpc.is_slow_to_read(message.SerializeToString()) == is_slow
+    message.outputs.add(name="y" * 200_000)
+    assert grpc.is_slow_to_read(message.SerializeToString())

@@ -1,6 +1,7 @@
 """One socket: its reads and writes, its stalls, and its ending."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,10 @@ from batchline.grpc.http2.headers import Headers, read_head
 from batchline.grpc.http2.routing import Router, refused
 from batchline.grpc.http2.session import Receiver, Session
 from batchline.options import ServerOptions
+from batchline.sending import Progress, close_when_sent, progress_of
 from batchline_protos.errors import UnavailableError
+
+log = logging.getLogger("batchline")
 
 _CHUNK_BYTES = 1 << 20
 _MAX_COPIED_BYTES = 16 << 10
@@ -37,11 +41,11 @@ class Connections:
 
     def __init__(self) -> None:
         self.read_buffer = memoryview(bytearray(_CHUNK_BYTES))
-        self.is_draining = False
         self._open: set[Connection] = set()
         self._one_closed = asyncio.Event()
         self._reads: list[tuple[Connection, bytes]] = []
-        self._with_output: list[Connection] = []
+        self._with_output: dict[Connection, None] = {}
+        """Each once, or its second output would be taken before its first had all been written."""
         self._is_write_due = False
         self._loop = asyncio.get_running_loop()
 
@@ -60,27 +64,24 @@ class Connections:
     def parse(self) -> None:
         reads, self._reads = self._reads, []
         was_due, self._is_write_due = self._is_write_due, True
-        try:
-            for connection, data in reads:
-                connection.parse(data)
-        finally:
-            if not was_due:
-                # This follows the batches that the calls have just asked for, and sends their replies too.
-                self._loop.call_soon(self._write)
+        for connection, data in reads:
+            connection.parse(data)
+        if not was_due:
+            # This follows the batches that the calls have just asked for, and sends their replies too.
+            self._loop.call_soon(self._write)
 
     def write_soon(self, connection: "Connection") -> None:
         if not self._is_write_due:
             self._is_write_due = True
             self._loop.call_soon(self._write)
-        self._with_output.append(connection)
+        self._with_output[connection] = None
 
     def _write(self) -> None:
-        connections, self._with_output, self._is_write_due = self._with_output, [], False
+        connections, self._with_output, self._is_write_due = self._with_output, {}, False
         for connection, data in zip(connections, [each.output() for each in connections], strict=True):
             connection.write(data)
 
     async def drain(self) -> None:
-        self.is_draining = True
         for connection in self._open:
             connection.retire(_QUIET_SECONDS)
         while self._open:
@@ -101,10 +102,9 @@ class Connection(asyncio.BufferedProtocol):
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._period = min(limits.stall_seconds, options.keep_alive_seconds)
         self._refusal: UnavailableError | None = None
-        self._is_write_due = self._is_paused = self._is_retiring = self._is_ending = False
+        self._is_paused = self._is_retiring = self._is_ending = False
         self._written_bytes = 0
-        self._sent_at_last_look = (0, False)
-        """The bytes that had left, and whether more were waiting."""
+        self._at_last_look = Progress(False, 0)
         self._heard_at = self._busy_at = monotonic()
         self._asked_at: float | None = self._heard_at
         """Since when the peer has owed its greeting or an answer to a ping."""
@@ -119,9 +119,7 @@ class Connection(asyncio.BufferedProtocol):
         except UnavailableError as error:
             self._refusal = error
             self._after("refusal", _LINGER_SECONDS, self._transport.abort)
-        if self._group.is_draining:
-            self.retire(_QUIET_SECONDS)
-        elif max_age := self._options.grpc_max_age_seconds:
+        if max_age := self._options.grpc_max_age_seconds:
             age = max_age * random.uniform(1 - _AGE_JITTER, 1 + _AGE_JITTER)
             self._after("age", age, lambda: self.retire(self._limits.stall_seconds))
 
@@ -162,7 +160,11 @@ class Connection(asyncio.BufferedProtocol):
     def parse(self, data: bytes | memoryview) -> None:
         if self._is_ending:
             return
-        self._is_mid_frame = not self._session.receive(data)
+        try:
+            self._is_mid_frame = not self._session.receive(data)
+        except Exception:
+            self._fail()
+            return
         if not self._is_mid_frame:
             self._heard_at, self._asked_at = monotonic(), None
         elif self._session.is_over and not self._written_bytes and bytes(data[:3]) != b"PRI":
@@ -182,18 +184,19 @@ class Connection(asyncio.BufferedProtocol):
         self._wake()
 
     def _wake(self) -> None:
-        if not self._is_write_due:
-            self._is_write_due = True
-            self._group.write_soon(self)
+        self._group.write_soon(self)
 
     def output(self) -> bytes | None:
         """None while nothing may be written."""
-        self._is_write_due = False
         if self._session.calls:
             self._busy_at = monotonic()
         if self._is_paused or self._is_ending or self._transport.is_closing():
             return None
-        return self._session.output(_CHUNK_BYTES)
+        try:
+            return self._session.output(_CHUNK_BYTES)
+        except Exception:
+            self._fail()
+            return None
 
     def write(self, data: bytes | None) -> None:
         while data is not None and not self._transport.is_closing():
@@ -212,6 +215,12 @@ class Connection(asyncio.BufferedProtocol):
             self._session.say_goodbye()
         self._after("goodbye", patience_seconds, self._session.refuse_new_calls)
 
+    def _fail(self) -> None:
+        """An exception must not reach the group, where others' bytes are waiting their turn."""
+        log.exception("a gRPC connection failed")
+        self._is_ending = True
+        self._transport.abort()
+
     def _end(self) -> None:
         self._is_ending = True
         if self._transport.can_write_eof() and not self._transport.is_closing():
@@ -222,12 +231,12 @@ class Connection(asyncio.BufferedProtocol):
     def _close_when_read(self) -> None:
         """Anything that the peer sends to a closed socket resets it, which destroys replies on their way.
         A peer that is awake closes first, and one that has long been idle is not waited for."""
-        if self._transport.get_write_buffer_size():
+        if progress_of(self._transport).is_waiting:
             self._busy_at = monotonic()
         if (remaining := self._busy_at + _LINGER_SECONDS - monotonic()) > 0:
             self._after("linger", remaining, self._close_when_read)
         else:
-            self._transport.close()
+            close_when_sent(self._transport)
 
     # Peers that stall or vanish
 
@@ -235,13 +244,12 @@ class Connection(asyncio.BufferedProtocol):
         """One timer for the connection's whole life replaces a timer for each call."""
         self._after("look", self._period, self._look)
         least_bytes = MIN_BYTES_PER_SECOND * self._period
-        unsent = self._transport.get_write_buffer_size()
-        sent, is_waiting = self._written_bytes - unsent, bool(unsent) or self._is_paused
-        (sent_before, was_waiting), self._sent_at_last_look = self._sent_at_last_look, (sent, is_waiting)
-        is_moving = sent - sent_before >= least_bytes
-        if is_waiting and was_waiting and not is_moving:
+        now = progress_of(self._transport, self._written_bytes)
+        before, self._at_last_look = self._at_last_look, now
+        is_moving = now.position - before.position >= least_bytes
+        if now.is_waiting and before.is_waiting and not is_moving:
             self._transport.abort()
-        elif not (self._is_paused or was_waiting or self._is_ending):
+        elif not (self._is_paused or before.is_waiting or self._is_ending):
             # Reading stops while writes wait, and that time is not held against a sender.
             self._session.check_readers(least_bytes, is_moving=is_moving)
             for call in self._session.calls.values():

@@ -1,12 +1,12 @@
 """gRPC's messages within a stream's bytes: a flag for compression, a length, and the payload."""
 
-import asyncio
 import struct
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from batchline.grpc.table import Payload
+from batchline.offload import in_thread
 from batchline_protos.codecs.compression import inflate
 from batchline_protos.errors import InvalidInputError, TooLargeError
 
@@ -92,5 +92,4 @@ async def inflated(payload: Payload, coding: str, max_bytes: int) -> bytes:
     if len(payload) <= _MAX_INFLATED_ON_LOOP < max_bytes:
         with suppress(TooLargeError):
             return inflate(bytes(payload), coding, _MAX_INFLATED_ON_LOOP)
-    loop = asyncio.get_running_loop()
-    return await loop.run_in_executor(_INFLATER, lambda: inflate(bytes(payload), coding, max_bytes))
+    return await in_thread(_INFLATER, lambda: inflate(bytes(payload), coding, max_bytes))
