@@ -95,8 +95,9 @@ def test_the_last_grpc_reply_over_tls_may_take_any_time_to_read(serve, tls):
         peer.until(lambda: len(peer.goodbyes) == 2 and not peer.h2.queued_body_size())
         peer.h2.send_data(stream, message[-1:], end_stream=True)
         peer.flush()
-        for _ in range(4):
+        for _ in range(8):  # Longer than a connection that has ended lingers.
             outlast_a_goodbye(server, tls)
+        peer.h2.ping()  # This would reset a socket that had been closed, and the reply would go with it.
         assert peer.answer(stream).status == 0
 
 

@@ -1,10 +1,12 @@
 """Rules for reading a request that hold in both REST and gRPC."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
 
 from batchline_protos.errors import InvalidInputError, shown
 from batchline_protos.messages import Parameter, Request
 
+_MAX_NAMES = 1 << 15
 # They steer a transport, and so are neither the worker's business nor a reason to batch apart.
 _TRANSPORT_PARAMETERS = frozenset(
     {"binary_data_size", "binary_data_output", "triton_enable_empty_final_response"}
@@ -14,6 +16,15 @@ _UNSUPPORTED_EXTENSIONS = {
     **dict.fromkeys(("sequence_id", "sequence_start", "sequence_end"), "sequence"),
     **dict.fromkeys(("shared_memory_region", "shared_memory_byte_size"), "shared memory"),
 }
+
+
+def limit_names(parameters: Sized | None, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
+    """For a large request. Wherever it is parsed, the event loop goes through its names one by one."""
+    count = len(parameters or ()) + len(inputs) + len(outputs)
+    if count <= _MAX_NAMES:
+        count += sum([len(each.parameters or ()) for each in (*inputs, *outputs)])
+    if count > _MAX_NAMES:
+        raise InvalidInputError(f"expected at most {_MAX_NAMES} inputs, outputs and parameters, got {count}")
 
 
 def own_parameters(parameters: Mapping[str, Parameter | None]) -> dict[str, Parameter]:

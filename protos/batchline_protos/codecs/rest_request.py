@@ -14,7 +14,13 @@ from batchline_protos.codecs.effort import declares_many_strings
 from batchline_protos.codecs.json_data import data_reader
 from batchline_protos.codecs.json_outline import GAP, cut_arrays
 from batchline_protos.codecs.raw import decode_raw
-from batchline_protos.codecs.requests import REPEATED, about, own_parameters, read_output_parameters
+from batchline_protos.codecs.requests import (
+    REPEATED,
+    about,
+    limit_names,
+    own_parameters,
+    read_output_parameters,
+)
 from batchline_protos.codecs.values import as_strict_json
 from batchline_protos.datatypes import Shape, Tensors, dtype_of
 from batchline_protos.errors import InvalidInputError, shown
@@ -112,14 +118,20 @@ def _decode_large(text: bytes, binary: memoryview) -> tuple[_Envelope[Any], Requ
         outline, arrays = cut
         # After a wrong cut, as after a bad request, it takes the whole text to say what is wrong.
         with suppress(InvalidInputError):
-            envelope = _parse(outline)
+            envelope = _parse_large(outline)
             gaps: list[_Input[Any]] = [item for item in envelope.inputs if item.data == Raw(GAP)]
             if len(gaps) == len(arrays):
                 for item, array in zip(gaps, arrays, strict=True):
                     item.data = array
                 return envelope, _decode_inputs(envelope.inputs, binary)
-    envelope = _parse(text)
+    envelope = _parse_large(text)
     return envelope, _decode_inputs(envelope.inputs, binary)
+
+
+def _parse_large(text: bytes) -> _Envelope[Raw]:
+    envelope = _parse(text)
+    limit_names(envelope.parameters, envelope.inputs, envelope.outputs or ())
+    return envelope
 
 
 def _parse(text: bytes) -> _Envelope[Raw]:

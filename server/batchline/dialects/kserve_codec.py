@@ -7,7 +7,7 @@ import msgspec
 import orjson
 from msgspec import Struct
 
-from batchline_protos.codecs.requests import about, own_parameters
+from batchline_protos.codecs.requests import about, limit_names, own_parameters
 from batchline_protos.codecs.rest_reply import nested, text_or_base64
 from batchline_protos.codecs.values import as_strict_json, tensor_from_values
 from batchline_protos.datatypes import Array, Tensors
@@ -28,6 +28,7 @@ class _Body(Struct):
 def decode_predict(signature: Signature, text: bytes | memoryview) -> tuple[Request, int | None]:
     """Returns the request, and how many instances it has. None if it came as whole `inputs`."""
     body = _parse(bytes(text))
+    limit_names(body.parameters)
     if (body.instances is None) == (body.inputs is None):
         came = "neither" if body.instances is None else "both"
         raise InvalidInputError(f"expected 'instances' or 'inputs', got {came}")
