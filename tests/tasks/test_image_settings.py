@@ -170,6 +170,11 @@ def test_what_is_unknown_is_named_and_tensors_are_still_served(load, model, file
     assert loaded.infer({"x": np.zeros((1, 3, 8, 8), np.float32)}).outputs
 
 
+def test_a_choice_may_be_in_any_letter_case(load):
+    table = '[image]\nscale = 1\nchannels = "BGR"\nlayout = "nchw"'
+    assert best(load(COLOURS, {"model.toml": table}))[0] == "2"
+
+
 def test_a_misspelt_key_fails_the_load(load):
     with pytest.raises(SetupError, match="sizes"):
         load(COLOURS, {"model.toml": "[image]\nsizes = 3"})
@@ -183,11 +188,16 @@ def ending_in(operator):
     return COLOURS.replace("logits = ", "mean = ").replace("axes)\n", f"axes)\nlogits = {operator}(mean)\n")
 
 
+EYE = "eye = Constant<value = float[3, 3] {1, 0, 0, 0, 1, 0, 0, 0, 1}>()"
+LINEAR = ending_in("MatMul").replace("logits = MatMul(mean)", f"{EYE} logits = MatMul(mean, eye)")
+
+
 @pytest.mark.parametrize(
     ("model", "settings", "config", "score"),
     [
         (COLOURS, 'activation = "softmax"\n', {}, SOFTMAX),
         (ending_in("Softmax"), "", {}, SOFTMAX),
+        (LINEAR, "", {}, SOFTMAX),
         (ending_in("Exp"), "", {}, np.exp(np.e) / (np.exp(np.e) + 2 * np.e)),
         (COLOURS, "", {}, 1),  # The means of pure red are probabilities already.
         (COLOURS, "", {"problem_type": "multi_label_classification"}, SIGMOID),

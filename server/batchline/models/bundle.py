@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from batchline_protos.errors import SetupError
+from batchline_protos.errors import SetupError, shown
 from batchline_protos.placement import Placement
 from batchline_workers.archive import read_archive, write_archive
 from batchline_workers.devices.catalog import short_name
@@ -54,9 +54,9 @@ def is_bundle(path: Path) -> bool:
 
 def stored_name(path: Path) -> object:
     """The name that it was compiled under, if it is a sound bundle and was given one. Unpacks nothing."""
-    with suppress(KeyError, msgspec.DecodeError, zipfile.BadZipFile):
+    with suppress(SetupError):
         if is_bundle(path):
-            with zipfile.ZipFile(path) as archive:
+            with read_archive(path, verify=False) as archive:
                 return _manifest(archive).options.get("name")
     return None
 
@@ -84,7 +84,8 @@ class Bundle:
             with read_archive(path) as archive:
                 manifest = _manifest(archive)
                 archive.extractall(root)
-        except (SetupError, KeyError, msgspec.DecodeError, zipfile.BadZipFile) as error:
+        except SetupError as error:
+            self.close()
             raise SetupError(f"the bundle {path} can't be used: {error}") from None
         self.folder = root / "model"
         self.options = manifest.options
@@ -108,11 +109,13 @@ class Bundle:
 
 
 def _manifest(archive: zipfile.ZipFile) -> _Manifest:
-    if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-        raise SetupError("it is compressed, as no bundle is")
     text = archive.read(_MANIFEST)
     if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
         raise SetupError(
             f"it has format {found}, and this Batchline reads {FORMAT}; upgrade, or compile it again"
         )
-    return msgspec.json.decode(text, type=_Manifest)
+    manifest = msgspec.json.decode(text, type=_Manifest)
+    for option in ("file", "sample"):
+        if option in manifest.options and f"model/{manifest.options[option]}" not in archive.namelist():
+            raise SetupError(f"its {option} is {shown(manifest.options[option])}, which it doesn't hold")
+    return manifest

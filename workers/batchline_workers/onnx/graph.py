@@ -1,13 +1,15 @@
-"""Reads an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
+"""Reads and walks an ONNX file, and adapts outputs that ONNX Runtime could not hand over as arrays."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import external_data_helper
+from onnx import external_data_helper, inliner
 
 from batchline_protos.datatypes import Shape
 from batchline_protos.errors import SetupError
@@ -27,6 +29,25 @@ def read_model(path: Path) -> onnx.ModelProto:
     raise SetupError("it is not an ONNX model: the file is empty, cut short or of another format")
 
 
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """In the file's order, each followed by those inside it."""
+    for node in graph.node:
+        yield node
+        for subgraph in subgraphs(node):
+            yield from all_nodes(subgraph)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def inline_functions(model: onnx.ModelProto) -> None:
+    """Writes out the model's own functions, where ONNX is able to."""
+    if model.functions:
+        with suppress(RuntimeError, onnx.checker.ValidationError):
+            model.CopyFrom(inliner.inline_local_functions(model))
+
+
 def unzip_maps(model: onnx.ModelProto) -> bool:
     """scikit-learn classifiers end in ZipMap, which turns a tensor of scores into maps that the protocol
     can't carry. Makes each such output the tensor itself, and says whether there was any."""
@@ -39,6 +60,21 @@ def unzip_maps(model: onnx.ModelProto) -> bool:
         node.CopyFrom(onnx.helper.make_node("Identity", list(node.input), list(node.output), node.name))
     if nodes and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.add(domain="", version=13)
+    return bool(nodes)
+
+
+def name_locales(model: onnx.ModelProto) -> bool:
+    """scikit-learn's text models normalise strings in en_US.UTF-8 unless told otherwise, and most containers
+    lack that. C.UTF-8 has the same letter cases. Says whether any node was given it."""
+    nodes = [
+        node
+        for node in all_nodes(model.graph)
+        if sys.platform == "linux"
+        and node.op_type == "StringNormalizer"
+        and all(attribute.name != "locale" for attribute in node.attribute)
+    ]
+    for node in nodes:
+        node.attribute.append(onnx.helper.make_attribute("locale", "C.UTF-8"))
     return bool(nodes)
 
 
