@@ -65,6 +65,7 @@ def test_a_bad_request(server, model, body, mention):
 def test_the_other_routes_and_every_error_has_text(server):
     assert server.call("/").json == {"status": "alive"}
     assert "echo" in server.call("/v1/models").json["models"]
+    assert "echo" in [model["id"] for model in server.call("/v1/models").json["data"]]
     assert server.call("/v1/models/echo").json == {"name": "echo", "ready": True}
     for status, reply in [
         (404, server.call("/v1/models/nope")),

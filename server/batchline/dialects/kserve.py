@@ -37,7 +37,10 @@ def kserve_routes(service: RestService) -> APIRouter:
 
     @routes.get("/v1/models")
     async def v1_model_list() -> Response:
-        return JSONResponse({"models": sorted(registry.models)})
+        names = sorted(registry.models)
+        # OpenAI's clients call the same route, and read `data`.
+        data = [{"id": name, "object": "model", "created": 0, "owned_by": "batchline"} for name in names]
+        return JSONResponse({"models": names, "object": "list", "data": data})
 
     @routes.post("/v1/models/{name}:predict")
     @routes.post("/v1/models/{name}/versions/{version}:predict", include_in_schema=False)
