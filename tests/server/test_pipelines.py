@@ -139,6 +139,21 @@ def test_an_admitted_request_is_not_refused_halfway_and_keeps_its_versions(serve
     assert server.infer("flow", tensor([[1]])).data == [-1]
 
 
+def test_a_nested_pipeline_keeps_the_versions_of_the_moment_of_admission(serve, folder, pool):
+    (closed := folder / "gated/closed").touch()
+    write(folder, "inner", step("double", "x", "y"))
+    write(folder, "middle", step("inner", "x", "y"))
+    server = serve(step("gated", "x", "a") + step("middle", "a", "b"), "--model-control-mode", "explicit")
+    call = pool.submit(server.infer, "flow", tensor([[3]]))
+    wait_until((folder / "gated/gated.gated").read_text)
+    graphs.save(folder / "double", NEGATE, "model")
+    update = pool.submit(server.call, "/v2/repository/models/double/load", b"")
+    wait_until(lambda: server.infer("inner", tensor([[1]])).data == [-1])
+    closed.unlink()
+    assert (call.result().data, update.result().status) == ([6], 200)
+    assert server.infer("flow", tensor([[3]])).data == [-3]
+
+
 def test_a_timeout_ends_the_request_and_its_steps(serve, folder):
     (closed := folder / "gated/closed").touch()
     server = serve(step("gated", "x", "a") + step("double", "a", "b"))

@@ -11,8 +11,8 @@ from batchline.models.composite import Composite
 from batchline.models.model import Model
 from batchline.models.source import ModelSource
 from batchline.options import Step
-from batchline.pipelines.run import Run
-from batchline.pipelines.wiring import Node, Wiring
+from batchline.pipelines.run import Cast, Run, Submit
+from batchline.pipelines.wiring import Node, Route, Wiring
 from batchline.telemetry.observer import ModelObserver
 from batchline_batching.job import Callback, Job, end, expiry
 from batchline_protos.declaration import declared_signature
@@ -90,19 +90,25 @@ class Pipeline(Composite):
         )
 
     def submit(
-        self, request: Request, callback: Callback, received: float, trace: Any = None, promised: bool = False
+        self,
+        request: Request,
+        callback: Callback,
+        received: float,
+        trace: Any = None,
+        promised: bool = False,
+        cast: Cast | None = None,
     ) -> Job:
         if request.parameters.get("profile") is True:
             raise InvalidInputError("a pipeline has no profile of its own; ask one of its steps")
         job = self._admission.job(request, callback, received, trace)
         job.nbytes += job.rows * self._row_bytes
         route = self._wiring.route(request.outputs)
-        models = {node: self._admitting(node) for node in route.nodes}
+        cast = cast or self._cast(route)
         if self._closed:
             raise UnavailableError(f"model {self.name!r} is stopping")
         if not promised:
             self._require_room(job)
-        run = Run(job, models, route.outputs, self._finish, self._names_steps)
+        run = Run(job, cast, route.outputs, self._finish, self._names_steps)
         try:
             run.advance(route.first)
         except BatchlineError:
@@ -118,6 +124,20 @@ class Pipeline(Composite):
     async def close(self) -> None:
         self._closed = True
         await super().close()
+
+    def _cast(self, route: Route) -> Cast:
+        models: dict[Node, Model] = {}
+        nested: dict[Node, Submit] = {}
+        everyone: list[Model] = []
+        for leg in route.legs:
+            models[leg.node] = model = self._admitting(leg.node)
+            everyone.append(model)
+            # One that has been updated to lack an output refuses the request when that reaches it.
+            if type(model) is Pipeline and model.facts.signature.outputs_by_name.keys() >= set(leg.wanted):
+                inner = model._cast(model._wiring.route(leg.wanted))
+                nested[leg.node] = partial(model.submit, cast=inner)
+                everyone += inner.everyone
+        return Cast(models, nested, everyone)
 
     def _require_room(self, job: Job) -> None:
         options = self.options

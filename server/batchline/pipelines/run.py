@@ -3,31 +3,44 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from time import perf_counter
+from typing import NamedTuple, TypeAlias
 
 from batchline.models.model import Model
 from batchline.pipelines.wiring import Leg, Node
 from batchline.telemetry.tracing import RequestTrace
-from batchline_batching.job import Job
+from batchline_batching.job import Callback, Job
 from batchline_protos.datatypes import Array
 from batchline_protos.errors import REQUEST_ERRORS, AbandonedError, BatchlineError, ModelError
 from batchline_protos.messages import Outcome, Parameter, Reply, Request
 from batchline_protos.signature import TensorSpec
 
+Submit: TypeAlias = Callable[[Request, Callback, float, RequestTrace | None, bool], Job]
+
+
+class Cast(NamedTuple):
+    """The models that one request will meet, settled when it is admitted."""
+
+    models: Mapping[Node, Model]
+    nested: Mapping[Node, Submit]
+    """For each step that is a pipeline, what submits to it with a cast of its own."""
+    everyone: Collection[Model]
+    """Those of nested pipelines too."""
+
 
 class Run:
-    """Lives on the event loop. It holds its steps' models from the start, so an update can't change them."""
+    """Lives on the event loop. It holds its whole cast from the start, so an update can't change it."""
 
     def __init__(
         self,
         job: Job,
-        models: Mapping[Node, Model],
+        cast: Cast,
         outputs: Sequence[TensorSpec],
         finish: Callable[[Job, Outcome], None],
         names_steps: bool,
     ) -> None:
         self._names_steps = names_steps
         self._job = job
-        self._models = models
+        self._models, self._nested, self._held = cast
         self._outputs = outputs
         self._finish = finish
         self._running: dict[Node, Job] = {}
@@ -39,7 +52,7 @@ class Run:
         self._parameters = dict(job.request.parameters) if job.request.parameters else {}
         self._parameters.pop("timeout", None)
         self._stopped = False
-        for model in models.values():
+        for model in self._held:
             model.holds += 1
 
     def advance(self, legs: Sequence[Leg]) -> None:
@@ -53,7 +66,7 @@ class Run:
         self._stopped = True
         for node, job in list(self._running.items()):
             self._models[node].scheduler.fail(job, AbandonedError("its pipeline's request has ended"))
-        for model in self._models.values():
+        for model in self._held:
             model.holds -= 1
 
     def _submit(self, leg: Leg) -> None:
@@ -66,10 +79,9 @@ class Run:
                 inputs[own] = _fitted(tensor, specs.get(own))
         request = Request(inputs, leg.wanted, whole.id, self._parameters)
         trace = self._job.trace.step(model.observer.name or model.name, now) if self._job.trace else None
+        submit = self._nested.get(node) or model.scheduler.submit
         try:
-            self._running[node] = model.scheduler.submit(
-                request, partial(self._answered, leg, trace), now, trace, True
-            )
+            self._running[node] = submit(request, partial(self._answered, leg, trace), now, trace, True)
         except BatchlineError as error:
             model.observer.failed(error, now)
             if trace:

@@ -37,7 +37,7 @@ class Leg:
 class Route(NamedTuple):
     """Just the steps that lead to some outputs."""
 
-    nodes: Sequence[Node]
+    legs: Sequence[Leg]
     first: Sequence[Leg]
     """Those that wait for no other."""
     outputs: Sequence[TensorSpec]
@@ -88,7 +88,7 @@ class Wiring:
                 needed.update(node.inputs.values())
         legs.reverse()
         first = [leg for leg in legs if not leg.after]
-        return Route([leg.node for leg in legs], first, [specs[name] for name in outputs])
+        return Route(legs, first, [specs[name] for name in outputs])
 
     def _feeders(self, node: Node) -> frozenset[Node]:
         return frozenset(self._producers[name] for name in node.inputs.values() if name in self._producers)
