@@ -6,13 +6,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import grpc
 import pytest
+from opentelemetry import propagate
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+from opentelemetry.sdk.trace.sampling import DEFAULT_ON, ParentBasedTraceIdRatio
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from batchline.telemetry.sampling import Presampler
 from tests import graphs
+from tests.server.grpc import peer
 from tests.servers import Server, tensor, wait_until
 
 CALLER_SPAN = "00f067aa0ba902b7"
@@ -219,3 +224,37 @@ def test_a_ratio_of_requests_is_sampled_as_the_sdk_would(serve, receiver, sample
     obeys_parent = sampler.startswith("parentbased")
     assert bool(returned(traceparent=traceparent("f"))) == obeys_parent
     assert bool(returned(traceparent=traceparent("1", sampled=False))) != obeys_parent
+
+
+@pytest.mark.parametrize("parent", [f"00-{'0' * 32}-{'0' * 16}-00", "nonsense-00", f"{traceparent('1')}-00"])
+def test_an_invalid_parent_counts_as_none_whatever_its_flags(parent):
+    presampler = Presampler(DEFAULT_ON)
+    assert not presampler.drops({"traceparent": parent})
+    assert not presampler.drops({b"traceparent": parent.encode()})
+    assert presampler.drops({b"traceparent": traceparent("1", sampled=False).encode()})
+
+
+def test_another_propagator_gets_to_see_every_request(monkeypatch):
+    monkeypatch.setattr(propagate, "get_global_textmap", lambda: SimpleNamespace(fields={"x-b3-traceid"}))
+    presampler, headers = Presampler(ParentBasedTraceIdRatio(0)), {"b3": f"{'1' * 32}-{CALLER_SPAN}-1"}
+    assert (presampler.drops(headers), presampler.drops_orphan(headers)) == (False, True)
+
+
+def test_no_caller_can_make_tracing_write_to_the_log(serve, gate, receiver):
+    server = serve("gated", **receiver.variables)
+    malformed = {"traceparent": traceparent("1"), "tracestate": "?", "baggage": "?"}
+    expiring = {"headers": malformed, "parameters": {"timeout": 100_000}}
+    wait_until(lambda: server.infer("gated", tensor([[1]]), **expiring).status == 503 and gate.batches)
+    gate.open()
+    wait_until(lambda: server.batch_sizes("gated"))
+    assert "warning" not in server.log
+
+
+def test_a_large_batch_is_linked_to_every_request(serve, receiver):
+    server = serve(graphs.ECHO, "--max-batch-size", 200, "--max-delay-ms", 60_000, **receiver.variables)
+    with closing(peer.Peer(server.grpc_port)) as caller:
+        streams = [caller.open(body=peer.framed(peer.request()), end=True) for _ in range(200)]
+        assert {caller.answer(stream).status for stream in streams} == {0}
+    server.process.terminate()
+    assert server.process.wait(20) == 0
+    assert [len(span.links) for span in receiver.spans if span.name == "batch echo"] == [200]

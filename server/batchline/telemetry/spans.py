@@ -1,15 +1,15 @@
 """OpenTelemetry spans: one for each request, with queue and compute children, linked to its batch's."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
-from importlib.metadata import entry_points, version
+from importlib.metadata import version
 
 from opentelemetry import propagate
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import (
     Link,
@@ -21,12 +21,15 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
+from batchline.telemetry.exporting import shut_down, span_processors
 from batchline.telemetry.sampling import Presampler
 from batchline.telemetry.tracing import CallerHeaders
 from batchline_batching.job import Job
-from batchline_protos.errors import BatchlineError, SetupError
+from batchline_batching.planner import DEFAULT_MAX_ROWS
+from batchline_protos.errors import BatchlineError
 
-_OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+# These warn of each malformed header, with which any caller could fill the log.
+_HEADER_PARSERS = ("trace.propagation", "trace.span", "baggage", "util.re")
 # A caller chooses the id, and spans wait in memory to be sent.
 _MAX_ID_LENGTH = 256
 
@@ -43,6 +46,8 @@ class _Timeline:
 
 class OtelTracing:
     def __init__(self) -> None:
+        for module in _HEADER_PARSERS:
+            logging.getLogger(f"opentelemetry.{module}").setLevel(logging.ERROR)
         defaults = {"service.name": "batchline", "service.version": version("batchline")}
         resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
         sampler = TracerProvider(shutdown_on_exit=False).sampler
@@ -52,9 +57,10 @@ class OtelTracing:
         )
         # A batch serves many traces, so its span is the root of its own. It is kept whenever one of its
         # requests is, whatever the sampler would say, or links would lead nowhere.
-        batch_provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False)
-        for name in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").split(","):
-            processor = BatchSpanProcessor(_exporter(name.strip().lower()))
+        batch_provider = TracerProvider(
+            ALWAYS_ON, resource, shutdown_on_exit=False, span_limits=_batch_limits()
+        )
+        for processor in span_processors():
             self._provider.add_span_processor(processor)
             batch_provider.add_span_processor(processor)
         self._tracer = self._provider.get_tracer("batchline")
@@ -79,7 +85,9 @@ class OtelTracing:
             {"batchline.model": model, "batchline.transport": transport},
             start_time=timeline.epoch_ns(received),
         )
-        return _RequestTrace(self._batch_tracer, span, timeline, received) if span.is_recording() else None
+        if not span.get_span_context().trace_flags.sampled:
+            return None
+        return _RequestTrace(self._batch_tracer, span, timeline, received)
 
     def batch_ran(
         self, model: str, jobs: Sequence[Job], rows: int, started: float, finished: float, failed: bool
@@ -106,7 +114,7 @@ class OtelTracing:
             trace.ran_in(span, started, finished)
 
     def close(self) -> None:
-        self._provider.shutdown()
+        shut_down(self._provider)
 
 
 class _RequestTrace:
@@ -130,7 +138,9 @@ class _RequestTrace:
         return _RequestTrace(self._tracer, span, self._timeline, received)
 
     def ran_in(self, batch: Span, started: float, finished: float) -> None:
-        """A request that was split or retried runs in several batches."""
+        """A request that was split or retried runs in several batches. One may outlast it."""
+        if not self.span.is_recording():
+            return
         self._started = min(self._started, started) if self._batches else started
         self._finished = max(self._finished, finished)
         self._batches.append(Link(batch.get_span_context()))
@@ -156,27 +166,10 @@ class _RequestTrace:
         self._tracer.start_span(name, parent, links=links, start_time=epoch_ns(start)).end(epoch_ns(end))
 
 
+def _batch_limits() -> SpanLimits:
+    """A batch has a link for each request, and the SDK's default would keep 128."""
+    return SpanLimits(max_links=None if os.environ.get("OTEL_SPAN_LINK_COUNT_LIMIT") else DEFAULT_MAX_ROWS)
+
+
 def _text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode("latin-1")
-
-
-def _exporter(name: str) -> SpanExporter:
-    if name == "otlp":
-        protocol = (
-            (
-                os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
-                or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-                or "http/protobuf"
-            )
-            .strip()
-            .lower()
-        )
-        if protocol not in _OTLP_EXPORTERS:
-            raise SetupError(
-                f"the OTLP protocol {protocol!r} is not supported; use {' or '.join(_OTLP_EXPORTERS)}"
-            )
-        name = _OTLP_EXPORTERS[protocol]
-    for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
-        exporter: SpanExporter = entry.load()()
-        return exporter
-    raise SetupError(f"OTEL_TRACES_EXPORTER names {name!r}, which is not installed; use otlp or console")
