@@ -85,6 +85,9 @@ async def serve_models(
     if not (is_loopback(options.host) or gate.keys.required or options.tls_client_ca):
         log.warning("anyone who can reach this host can use the server; --api-key would prevent that")
 
+    # Nothing made so far is garbage, and each full collection would otherwise visit it all. Models come
+    # later, as one that was frozen could never be freed.
+    gc.freeze()
     loading = asyncio.create_task(catalog.load_at_start(options.load_model))
     tasks = [loading, asyncio.create_task(gate.keys.follow_file(until=registry.stopping))]
     tasks += [asyncio.create_task(watcher.run(options.watch_seconds))] if watcher else []
@@ -92,8 +95,6 @@ async def serve_models(
     try:
         if loading.done():
             loading.result()
-            # Nothing made so far is garbage, and each full collection would otherwise visit it all.
-            gc.freeze()
             # Requests in flight pass the default threshold all the time, and are freed without its help.
             gc.set_threshold(_YOUNG_OBJECTS)
             reuse_large_blocks()

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import sys
 import threading
 import time
 import urllib.request
@@ -16,6 +17,7 @@ from tritonclient.utils import InferenceServerException
 
 from batchline.models import loader
 from batchline.models.catalog import Catalog
+from batchline.models.control import Control
 from batchline.models.lifecycle import Entry, State
 from batchline.models.registry import Registry
 from batchline.models.watching import Watcher
@@ -293,3 +295,91 @@ def test_the_command_line_that_kserve_gives_triton(repository):
     ) as server:
         assert (factor_of(server, "mine"), server.grpc_port) == (1, None)
     assert "--grpc-use-ssl" in batchline("serve", repository, "--grpc-use-ssl=1").stderr
+
+
+def test_watching_keeps_what_a_caller_has_loaded_and_unloaded(serve, repository):
+    server = serve(*EXPLICIT, "--watch", "--watch-seconds", 0.2)
+    config = {"config": json.dumps({"max_batch_size": 7})}
+
+    def max_batch_size(name):
+        return server.call(f"/v2/models/{name}/config").json["max_batch_size"]
+
+    for name in ("m", "new", "dropped"):
+        put(repository, name, 2)
+        assert control(server, "load", name, parameters=config).status == 200
+    control(server, "unload", "dropped")
+    for factor in (3, 4):  # Once the watcher has found these, it has seen all that came before.
+        put(repository, "witness", factor)
+        wait_until(lambda factor=factor: factor_of(server, "witness") == factor)
+    assert (max_batch_size("m"), max_batch_size("new"), factor_of(server, "dropped")) == (7, 7, None)
+    put(repository, "new", 5)
+    wait_until(lambda: factor_of(server, "new") == 5)
+    assert max_batch_size("new") == 7
+    control(server, "load", "new")
+    assert max_batch_size("new") != 7
+
+
+def test_files_that_a_caller_has_loaded_are_not_loaded_again(repository):
+    async def main():
+        catalog = Catalog(loader.Loader(Registry(), 1), [repository], {})
+        registry, watcher = catalog.registry, Watcher(catalog)
+        put(repository, "new", 2)
+        await Control(catalog, allowed=True).load("new", {})
+        loaded = registry.models["new"]
+        put(repository, "witness", 3)
+        watching = asyncio.create_task(watcher.run(0.001))
+        await asyncio.to_thread(wait_until, lambda: "witness" in registry.models)
+        async with registry.entries["new"].turn:
+            assert registry.models["new"] is loaded
+        await catalog.loader.close()
+        await watching
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("stage", ["load_task", "WorkerModel", "Front"])
+def test_a_load_that_fails_late_closes_its_worker(repository, monkeypatch, stage):
+    closed, load_model = [], loader.load_model
+
+    def noting_close(*arguments):
+        loaded = load_model(*arguments)
+        loaded.worker.close = lambda: closed.append(loaded.source.name)
+        return loaded
+
+    monkeypatch.setattr(loader, "load_model", noting_close)
+    monkeypatch.setattr(loader, "load_task", lambda _: "it lacks a tokenizer")
+    monkeypatch.setattr(loader, stage, lambda *_: 1 / 0)
+
+    async def main():
+        with pytest.raises(SetupError, match="ZeroDivisionError"):
+            await loader.Loader(Registry(), 1).load(Entry("m", repository / "m", {}))
+
+    asyncio.run(main())
+    assert closed == ["m"]
+
+
+NOTING_FREED_MODELS = """
+import sys, weakref
+from batchline.cli.main import main
+from batchline.models.model import Model
+
+def noting(model, *arguments, create=Model.__init__):
+    create(model, *arguments)
+    weakref.finalize(model, print, "freed", model.name, file=sys.stderr)
+
+Model.__init__ = noting
+main()
+"""
+
+
+def test_a_model_that_was_loaded_at_start_is_freed_when_it_is_replaced(repository):
+    (repository / "flow").mkdir()
+    (repository / "flow/model.toml").write_text('steps = [{model = "m"}]')
+    with closing(
+        Server(repository, *EXPLICIT, command=[sys.executable, "-c", NOTING_FREED_MODELS])
+    ) as server:
+        assert factor_of(server, "flow") == 1
+        for name in ("flow", "m"):
+            for count, action in enumerate(["load", "unload"], 1):
+                assert control(server, action, name).status == 200
+                assert server.log.count(f"freed {name}\n") == count

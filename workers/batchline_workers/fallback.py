@@ -19,6 +19,7 @@ from batchline_protos.errors import (
 from batchline_protos.facts import ModelFacts
 from batchline_protos.messages import Batch, Result
 from batchline_protos.placement import Fallback, Placement
+from batchline_workers.scratch import with_scratch_advice
 from batchline_workers.worker import Loaded, Worker, WorkerOptions
 
 log = logging.getLogger("batchline")
@@ -131,7 +132,8 @@ class FallbackWorker(Worker):
         self._device = None
         self._update(active=True, reason=str(reason), count=self._state.count + 1, retrying=retry)
         self._on_change(self._facts())
-        log.warning("%s falls back to the CPU: on %s, %s", self.path.name, self._state.device, reason)
+        why = with_scratch_advice(str(reason))
+        log.warning("%s falls back to the CPU: on %s, %s", self.path.name, self._state.device, why)
         if time.monotonic() - self._serving_since > _LONGEST_PAUSE_SECONDS:
             self._pause = _FIRST_PAUSE_SECONDS
         if retry:

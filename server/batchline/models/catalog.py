@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,9 +58,9 @@ class Catalog:
             )
         registry.started = True
 
-    async def load_or_log(self, entry: Entry) -> None:
+    async def load_or_log(self, entry: Entry, is_due: Callable[[], bool] | None = None) -> None:
         try:
-            await self.loader.load(entry)
+            await self.loader.load(entry, is_due=is_due)
         except SetupError as error:
             if not self.registry.stopping.is_set():
                 log.error("%s%s", error, "; what was loaded before goes on serving" * bool(entry.versions))

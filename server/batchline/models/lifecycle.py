@@ -63,6 +63,10 @@ class Entry:
         """Oldest first."""
         self.steps: set[str] = set()
         """The models that it needs, if it is a pipeline."""
+        self.config = ""
+        """What a caller gave in place of its config file. It holds until a caller loads or unloads it."""
+        self.stamp: int | None = None
+        """That of its files when a load last began."""
         self.turn = asyncio.Lock()
 
     def begin_load(self) -> None:
@@ -81,7 +85,7 @@ class Entry:
 
     def begin_unload(self) -> list[Model]:
         self._on(Event.UNLOAD)
-        self.steps = set()
+        self.steps, self.config = set(), ""
         return self._swap(())
 
     def finish_unload(self) -> None:

@@ -1,9 +1,11 @@
 """Loads, updates and unloads the registry's models. Each changes alone, so a slow one delays no other."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from batchline.models.loading import LoadedModel, blaming, load_model
 from batchline.models.model import Model
 from batchline.models.registry import Registry
 from batchline.models.source import ModelSource
+from batchline.models.stamps import stamp_of
 from batchline.models.threads import on_own_thread
 from batchline.models.worker_model import WorkerModel
 from batchline.pipelines.pipeline import Pipeline
@@ -25,6 +28,7 @@ from batchline_protos.errors import SetupError
 from batchline_protos.messages import Parameters
 from batchline_protos.placement import Placement
 from batchline_protos.profile import Profile
+from batchline_workers.scratch import with_scratch_advice
 
 log = logging.getLogger("batchline")
 
@@ -52,9 +56,12 @@ class Loader:
         self._retiring: set[Model] = set()
         self._closed = False
 
-    def load(self, entry: Entry, config: str = "") -> asyncio.Future[None]:
-        """Loads it, or updates it if it is being served. The future raises SetupError if that fails."""
-        return self._begin(self._load(entry, config))
+    def load(
+        self, entry: Entry, config: str | None = None, is_due: Callable[[], bool] | None = None
+    ) -> asyncio.Future[None]:
+        """Loads it, or updates it if it is being served. The future raises SetupError if that fails.
+        Without a `config` it keeps the one that it has. `is_due` is asked once earlier changes have ended."""
+        return self._begin(self._load(entry, config, is_due))
 
     def unload(self, entry: Entry) -> asyncio.Future[None]:
         """The future is done once its requests are answered and its memory is free."""
@@ -73,11 +80,15 @@ class Loader:
         task.add_done_callback(self._changes.discard)
         return asyncio.shield(task)
 
-    async def _load(self, entry: Entry, config: str) -> None:
+    async def _load(self, entry: Entry, config: str | None, is_due: Callable[[], bool] | None) -> None:
         async with entry.turn:
+            if is_due and not is_due():
+                return
             entry.begin_load()
-            steps, models = entry.steps, []
+            config = entry.config if config is None else config
+            steps, sources, models = entry.steps, [], []
             try:
+                entry.stamp = await on_own_thread(partial(stamp_of, entry.path))
                 sources = await on_own_thread(partial(_sources, entry, config))
                 for source in sources:
                     models.append(await self._build(entry, source, is_callers=bool(config)))
@@ -85,21 +96,24 @@ class Loader:
             except Exception as error:
                 failure = _as_failure(entry, error)
                 entry.fail(str(failure))
-                entry.steps = steps if entry.versions else entry.steps
+                if entry.versions:
+                    entry.steps = steps
+                else:
+                    entry.config = config
                 await self._close(models)
+                await _close_bundles(sources)
                 raise failure from None
             entry.steps = {step.model for model in models for step in model.options.steps}
-            replaced = entry.serve(models)
+            entry.config = config
             self.registry.models[entry.name] = models[-1]
-            await self._retire(replaced)
+            await self._retire(entry.serve(models))
 
     async def _unload(self, entry: Entry) -> None:
         async with entry.turn:
-            models = entry.begin_unload()
-            self.registry.models.pop(entry.name, None)
-            await self._retire(models)
+            was_served = self.registry.models.pop(entry.name, None) is not None
+            await self._retire(entry.begin_unload())
             entry.finish_unload()
-        if models:
+        if was_served:
             log.log(self._level, "unloaded %r", entry.name)
 
     async def _build(self, entry: Entry, source: ModelSource, *, is_callers: bool) -> Model:
@@ -124,16 +138,21 @@ class Loader:
             await asyncio.wait([loading], timeout=_HEAD_START_SECONDS)
         loaded, task = await loading
         seconds = time.perf_counter() - started
-        log.log(
-            self._level,
-            "loaded %s on %s in %.2f s; %s",
-            label,
-            _where(loaded.placement),
-            seconds,
-            loaded.facts.verdict,
-        )
-        keep_profile = partial(self._keep_profile, source.name) if self._keep_profile else None
-        model = WorkerModel(self._arbiter, loaded, observer(source.name), keep_profile)
+        try:
+            where = _where(loaded.placement)
+            model = self._start(loaded, task, observer)
+        except Exception:
+            await on_own_thread(partial(_close_workers, loaded, task))
+            raise
+        log.log(self._level, "loaded %s on %s in %.2f s; %s", label, where, seconds, loaded.facts.verdict)
+        return model
+
+    def _start(
+        self, loaded: LoadedModel, task: LoadedTask | str | None, observer: Callable[[str], ModelObserver]
+    ) -> Model:
+        name = loaded.source.name
+        keep_profile = partial(self._keep_profile, name) if self._keep_profile else None
+        model = WorkerModel(self._arbiter, loaded, observer(name), keep_profile)
         if task:
             model.front = Front(model, task, observer, partial(WorkerModel, self._arbiter))
         return model
@@ -178,16 +197,18 @@ class Loader:
         if self.registry.stopping.is_set():
             raise SetupError("the server is stopping")
 
-    async def _retire(self, models: Sequence[Model]) -> None:
+    async def _retire(self, models: list[Model]) -> None:
+        """Empties the list, which must be the last that holds them."""
         if not models:
             return
         self._retiring.update(models)
-        for model in models:
-            for part in model.parts():
-                await part.drain()
+        await _drain(models)
         if not self._closed:
             self._retiring.difference_update(models)
             await self._close(models)
+            models.clear()
+            # A model is in cycles, and under steady traffic no full collection ever comes by itself.
+            gc.collect()
             await on_own_thread(give_back_memory)
 
     async def _close(self, models: Sequence[Model]) -> None:
@@ -198,22 +219,43 @@ class Loader:
                 log.exception("model %r did not close cleanly", model.name)
 
         await asyncio.gather(*(close(part) for model in models for part in model.parts()))
-        for model in models:
-            # A model is in cycles, which are collected late, or never if they were frozen at start.
-            if model.source.bundle:
-                await on_own_thread(model.source.bundle.close)
+        await _close_bundles([model.source for model in models])
+
+
+async def _drain(models: Sequence[Model]) -> None:
+    for model in models:
+        for part in model.parts():
+            await part.drain()
+
+
+async def _close_bundles(sources: Sequence[ModelSource]) -> None:
+    for source in sources:
+        if source.bundle:
+            await on_own_thread(source.bundle.close)
 
 
 def _load_with_task(source: ModelSource, cores: int) -> tuple[LoadedModel, LoadedTask | str | None]:
     loaded = load_model(source, cores)
-    return loaded, load_task(loaded)
+    try:
+        return loaded, load_task(loaded)
+    except BaseException:
+        loaded.worker.close()
+        raise
+
+
+def _close_workers(loaded: LoadedModel, task: LoadedTask | str | None) -> None:
+    parts = (task.reader, task.writer) if isinstance(task, LoadedTask) else ()
+    with ExitStack() as closing:
+        for part in filter(None, (loaded, *parts)):
+            closing.callback(part.worker.close)
 
 
 def _as_failure(entry: Entry, error: Exception) -> SetupError:
-    if isinstance(error, SetupError):
-        return error
-    log.debug("loading %s failed", entry.path, exc_info=error)
-    return SetupError(f"{entry.path} can't be served: {type(error).__name__}: {error}")
+    message = str(error)
+    if not isinstance(error, SetupError):
+        log.debug("loading %s failed", entry.path, exc_info=error)
+        message = f"{entry.path} can't be served: {type(error).__name__}: {error}"
+    return SetupError(with_scratch_advice(message))
 
 
 def _sources(entry: Entry, config: str) -> list[ModelSource]:

@@ -21,6 +21,7 @@ from batchline_protos.messages import Request
 from batchline_protos.padding import filled
 from batchline_protos.placement import Placement
 from batchline_protos.signature import Signature, TensorSpec
+from batchline_workers.scratch import with_scratch_advice
 from batchline_workers.worker import Worker, WorkerOptions
 
 log = logging.getLogger("batchline")
@@ -70,7 +71,7 @@ def blaming(source: ModelSource, goal: str = "served") -> Iterator[None]:
     except (Exception, SystemExit) as error:
         log.debug("loading %s failed", source.path, exc_info=True)
         cause = error if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
-        raise SetupError(f"{source.shown_path} can't be {goal}: {cause}") from None
+        raise SetupError(with_scratch_advice(f"{source.shown_path} can't be {goal}: {cause}")) from None
 
 
 def _worker_options(source: ModelSource, cores: int) -> WorkerOptions:

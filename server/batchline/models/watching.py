@@ -2,20 +2,16 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from batchline.models.catalog import Catalog
 from batchline.models.lifecycle import Entry, State
+from batchline.models.stamps import stamp_of
 from batchline.models.threads import on_own_thread
 
 log = logging.getLogger("batchline")
-
-_MAX_FILES = 2000
-"""Of one model, nearest its top first. A Python model may bring a whole environment."""
 
 Stamps = dict[Entry, int | None]
 """What each model's files look like. None if they are gone."""
@@ -71,28 +67,23 @@ class Watcher:
         if stamp is None:
             await self._catalog.loader.unload(entry)
             self._acted_on.pop(entry, None)
-        # One that a caller has unloaded, or that --load-model left out, stays so.
-        elif is_new or entry.state not in (State.UNLOADED, State.DRAINING):
-            await self._catalog.load_or_log(entry)
-            for other in list(self._registry.entries.values()):
-                if entry.versions and entry.name in other.steps and other.state is State.FAILED:
-                    await self._follow(other, stamp, is_new=False)
+            entry.stamp = None
+            return
+
+        def is_due() -> bool:
+            # One that a caller has unloaded, or that --load-model left out, stays so.
+            is_wanted = entry.state is not State.UNLOADED or (is_new and entry.stamp is None)
+            return is_wanted and stamp != entry.stamp
+
+        await self._catalog.load_or_log(entry, is_due)
+        await self._retry_pipelines_of(entry)
+
+    async def _retry_pipelines_of(self, step: Entry) -> None:
+        for other in list(self._registry.entries.values()):
+            if step.versions and step.name in other.steps and other.state is State.FAILED:
+                await self._catalog.load_or_log(other)
+                await self._retry_pipelines_of(other)
 
 
 def _stamps(entries: Iterable[Entry]) -> Stamps:
-    return {entry: _stamp(entry.path) for entry in entries}
-
-
-def _stamp(top: Path) -> int | None:
-    """Links are followed, as Kubernetes and the hub's cache change a file by pointing one elsewhere."""
-    paths, found = [top], set()
-    for path in paths:
-        with suppress(OSError):
-            status = path.stat()
-            if path.is_dir():
-                names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))  # noqa: PTH208
-                paths += [path / name for name in names[: _MAX_FILES - len(paths)]]
-                found.add((path, 0, 0, 0))
-            else:
-                found.add((path, status.st_ino, status.st_size, status.st_mtime_ns))
-    return hash(frozenset(found)) if found else None
+    return {entry: stamp_of(entry.path) for entry in entries}
