@@ -131,7 +131,7 @@ class Ledger:
 
     def _check(self, question, answer):
         factors = range(question.oldest_factor, self.newest_factor + 1)
-        if answer.device == "qnn":  # Its emulator is out by a last digit.
+        if "qnn" in answer.device:  # Its emulator is out by a last digit.
             answer.values = [round(value, 2) for value in answer.values]
         if question.flaw not in (None, "hasty"):
             self.problems.append(f"wrong: {question} was not refused")
