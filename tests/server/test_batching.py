@@ -1,12 +1,14 @@
 """What callers see of batching, over real connections."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from batchline.models.loading import load_model
+from batchline.repository.layout import find_model
 from tests import graphs
 from tests.servers import on_both_grpc_transports, request_bytes, tensor, triton_inputs, wait_until
 
@@ -192,3 +194,11 @@ def test_abandoned_work_never_runs(serve, gate, pool):
     assert [running.result().data, server.infer("gated", tensor([[3]])).data] == [[0], [3]]
     assert gate.batches == [[0], [3]]
     assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("assumed", [False, True])
+def test_rows_that_are_only_assumed_to_be_independent_never_run_on_the_loop(tmp_path, assumed):
+    path = graphs.save(tmp_path, "mix (float[rows, 2] x) => (float[rows, 2] y) { y = Softmax<axis = 0>(x) }")
+    loaded = load_model(find_model(path, {"device": "cpu", "assume_independent_rows": assumed}), 1)
+    with closing(loaded.worker):
+        assert loaded.facts.cost_follows_shape != assumed

@@ -12,9 +12,11 @@ import grpc
 import pytest
 from opentelemetry import propagate
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON, ParentBasedTraceIdRatio
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from batchline.telemetry.exporting import _Reporting
 from batchline.telemetry.sampling import Presampler
 from tests import graphs
 from tests.server.grpc import peer
@@ -258,3 +260,11 @@ def test_a_large_batch_is_linked_to_every_request(serve, receiver):
     server.process.terminate()
     assert server.process.wait(20) == 0
     assert [len(span.links) for span in receiver.spans if span.name == "batch echo"] == [200]
+
+
+def test_an_outage_of_the_collector_is_logged_when_it_begins_and_when_it_ends(caplog):
+    results = [SpanExportResult[name] for name in ("SUCCESS", "FAILURE", "FAILURE", "SUCCESS", "SUCCESS")]
+    script = iter(results)
+    exporter = _Reporting(SimpleNamespace(export=lambda _: next(script)))
+    assert [exporter.export([]) for _ in results] == results
+    assert ["again" in message for message in caplog.messages] == [False, True]

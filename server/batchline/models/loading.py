@@ -135,6 +135,8 @@ def _judged(worker: Worker, facts: ModelFacts, assume_independent_rows: bool, *,
     verdict = _probed(worker, facts) if probe else facts.verdict
     if not verdict.independent and assume_independent_rows:
         verdict = Verdict(True, f"assume_independent_rows is set, although {verdict.reason}")
+        # Rows that mix may cost far more together than apart, so no measurement bounds a larger batch.
+        facts = replace(facts, cost_follows_shape=False)
     return replace(facts, verdict=verdict)
 
 
