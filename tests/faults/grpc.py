@@ -138,6 +138,8 @@ class GrpcCaller(asyncio.Protocol):
                 case ngh2.ResponseReceived(stream, fields) | ngh2.TrailersReceived(stream, fields):
                     if b"grpc-status" in (fields := dict(fields)) and stream in self._calls:
                         self._end(self._calls.pop(stream), fields)
+                case ngh2.StreamReset(stream, code) if stream in self._calls:
+                    self._ledger.problems.append(f"missing: the server reset a call with code {code}")
         self.flush()
 
     def _read_messages(self, call, chunk):
