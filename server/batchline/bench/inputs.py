@@ -5,23 +5,25 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from batchline.bench.client import Document
-from batchline.tensor_files import read_inputs
+from batchline.given_input import is_item, read_request
 from batchline_protos.codecs.elements import MAX_RANK
 from batchline_protos.codecs.rest_request import decode_request
-from batchline_protos.datatypes import DATATYPES, Array, Shape, Tensors
+from batchline_protos.datatypes import Array, Shape, Tensors
 from batchline_protos.errors import InvalidInputError, SetupError, shown
 from batchline_protos.messages import Request
 from batchline_protos.samples import sample_inputs
 from batchline_protos.signature import Signature, TensorSpec
+from batchline_workers.tasks.tokens import IDS
 
 _MAX_TENSOR_BYTES = 1 << 30
 _SHAPE = re.compile(r"(.+)=(\d{1,12}(?:,\d{1,12})*)")
+_ITEMS = Signature((TensorSpec("item", "BYTES", (-1,)),), ())
+"""How a Batchline server takes texts or pictures for a model whose own inputs are tokens or pixels."""
 
 
 class _Tensor(msgspec.Struct):
@@ -50,7 +52,11 @@ class Inputs:
             # Metadata doesn't say which inputs are optional, but a sample leaves them out.
             specs = (replace(spec, optional=spec.name not in sample) for spec in signature.inputs)
             signature = Signature(tuple(specs), ())
-        requests = [_read(each, signature) for each in self.given] or [self._made_up(signature, sample)]
+        if self.given and all(map(is_item, self.given)) and _may_take_items(signature):
+            signature = _ITEMS
+        requests = [read_request(each, signature) for each in self.given] or [
+            self._made_up(signature, sample)
+        ]
         if self.rows:
             for request in requests:
                 request.inputs = _with_rows(request.inputs, self.rows, signature)
@@ -86,17 +92,9 @@ def _signature(metadata: Document) -> Signature:
     return Signature(tuple(TensorSpec(each.name, each.datatype, each.shape) for each in tensors), ())
 
 
-def _read(given: str, signature: Signature) -> Request:
-    if given.lower().endswith(".json"):
-        try:
-            return decode_request(signature, None, Path(given).read_bytes())[0]
-        except InvalidInputError as error:
-            raise SetupError(f"{given}: {error}") from None
-    tensors = read_inputs(given, signature)
-    for name, tensor in tensors.items():
-        if tensor.dtype not in DATATYPES:
-            raise SetupError(f"{given}: the protocol has no {tensor.dtype}; convert {name!r} and save it")
-    return Request(tensors)
+def _may_take_items(signature: Signature) -> bool:
+    takes_pixels = [len(spec.wire_shape) for spec in signature.required_inputs] == [4]
+    return takes_pixels or IDS in signature.inputs_by_name
 
 
 def _with_rows(tensors: Tensors, rows: int, signature: Signature) -> Tensors:
