@@ -10,6 +10,8 @@ from batchline_batching.cpus import usable_cpus
 _SPARE_MEBIBYTES = 24
 # Two models have a lane for each CPU, and a lane's thread starts when it is first needed.
 _SPARE_THREADS = 2 * usable_cpus()
+# With grpcio, the count at rest varies by one.
+_SPARE_DESCRIPTORS = 1
 
 
 def offload_children(process):
@@ -43,7 +45,7 @@ class Footprint:
         )
 
     def grown_since(self, settled):
-        spare = {"mebibytes": _SPARE_MEBIBYTES, "threads": _SPARE_THREADS}
+        spare = {"mebibytes": _SPARE_MEBIBYTES, "threads": _SPARE_THREADS, "descriptors": _SPARE_DESCRIPTORS}
         return [
             f"leak: {name} went from {before} to {now}"
             for name, before in vars(settled).items()

@@ -18,20 +18,21 @@ from tests.faults.footprint import Footprint
 from tests.faults.ledger import Ledger
 from tests.faults.mischief import Mischief, until
 from tests.faults.models import write_repository
-from tests.faults.traffic import Traffic
+from tests.faults.traffic import FORMS, Traffic
 from tests.servers import BATCHLINE, ROOT, Server
 
 _LOOK_SECONDS = 0.05
 
 
 class SeededRun:
-    def __init__(self, folder, models, faults, *flags, command=BATCHLINE, patience_seconds=90):
+    def __init__(self, folder, models, faults, *flags, forms=FORMS, command=BATCHLINE, patience_seconds=90):
         self.ledger = Ledger()
         self.footprints = []
         """After each round."""
         self._folder = folder
         self._models = models
         self._faults = faults
+        self._forms = forms
         self._flags = [*flags, *(f"--load-model={model}" for model in models)]
         self._command = command
         self._patience_seconds = patience_seconds
@@ -53,7 +54,7 @@ class SeededRun:
             TMPDIR=str(self._scratch),
         )
         with closing(self._server):
-            self._traffic = Traffic(self._server, self.ledger, self._models)
+            self._traffic = Traffic(self._server, self.ledger, self._models, self._forms)
             self._mischief = Mischief(self._server, repository, device_faults, self.ledger, self._traffic)
             try:
                 uvloop.run(self._watch(self._rounds(seed, count, rounds)))

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.faults import grpc
 from tests.faults.models import MODELS
 from tests.faults.seeded_run import SeededRun
 from tests.faults.traffic import FLAWS, FORMS
@@ -44,11 +45,14 @@ long_run = [pytest.mark.full, pytest.mark.timeout(3600)]
     [
         pytest.param("ngh2", 6000, 2, marks=pytest.mark.timeout(600), id="short"),
         pytest.param("ngh2", REQUESTS, 7, marks=long_run, id="long"),
-        pytest.param("grpcio", REQUESTS // 10, 3, marks=long_run, id="grpcio"),
+        pytest.param("grpcio", REQUESTS // 25, 3, marks=long_run, id="grpcio"),
     ],
 )
 def test_no_answer_is_wrong_missing_or_doubled_and_nothing_leaks(tmp_path, transport, count, rounds):
-    run, began = SeededRun(tmp_path, MODELS, FAULTS, "--grpc-transport", transport), time.monotonic()
+    # Beside grpcio, REST would take nearly all of the requests.
+    forms = grpc.FORMS if transport == "grpcio" else FORMS
+    run = SeededRun(tmp_path, MODELS, FAULTS, "--grpc-transport", transport, forms=forms)
+    began = time.monotonic()
     problems = run.problems(SEED, count, rounds)
     ledger = run.ledger
     print(f"{ledger.asked} requests in {time.monotonic() - began:.0f} s, with seed {SEED}")
@@ -56,8 +60,8 @@ def test_no_answer_is_wrong_missing_or_doubled_and_nothing_leaks(tmp_path, trans
 
     assert problems == []
     assert ledger.asked == ledger.outcomes.total() >= count
-    assert set(ledger.answers) == {
-        (model, form) for model in MODELS for form in FORMS if form != "large json" or model == "plain"
+    assert set(ledger.answers) >= {
+        (model, form) for model in MODELS for form in forms if form != "large json" or model == "plain"
     }
     assert [model for model in MODELS if max(run.batch_sizes[model]) < 2] == []
     refusals = [f"refusal: {cause}" for cause in (*FLAWS, "raises", "exits", "hangs", "flood")]

@@ -19,10 +19,11 @@ _LARGE_ROWS = 8000
 
 
 class Traffic:
-    def __init__(self, server, ledger, models):
+    def __init__(self, server, ledger, models, forms):
         self._server = server
         self._ledger = ledger
         self._models = models
+        self._at_once = {form: count for form, count in _AT_ONCE.items() if form in forms}
 
     @asynccontextmanager
     async def caller(self, form):
@@ -49,7 +50,7 @@ class Traffic:
         async with AsyncExitStack() as connections:
             askers = []
             for model in self._models:
-                for form, count in _AT_ONCE.items():
+                for form, count in self._at_once.items():
                     for place in range(count * _CROWDS.get(model, 1)):
                         if form in rest.FORMS or not place:
                             caller = await connections.enter_async_context(self.caller(form))
