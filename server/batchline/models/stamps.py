@@ -1,5 +1,6 @@
 """Tells whether a model's files have changed, without reading them."""
 
+import glob
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ _MAX_FILES = 2000
 def stamp_of(top: Path) -> int | None:
     """Links are followed, as Kubernetes and the hub's cache change a file by pointing one elsewhere."""
     paths, found = [top], set()
+    if top.is_file():
+        # Exporters name a graph's external weights after it, as in net.onnx.data and net.onnx_data.
+        paths += top.parent.glob(f"{glob.escape(top.name)}[._]data*")
     for path in paths:
         with suppress(OSError):
             status = path.stat()
