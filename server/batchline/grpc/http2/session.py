@@ -65,6 +65,7 @@ class Session:
         self._waiting_for_room: dict[int, asyncio.Future[None]] = {}
         self._backlogs: dict[int, int] = {}
         """For streams that had unsent bytes at the last check: those, and all that were added since."""
+        self._unsent_at_check: dict[int, int] = {}
 
     # Input and output
 
@@ -217,12 +218,14 @@ class Session:
 
     def check_readers(self, least_bytes: float, *, is_moving: bool) -> None:
         """Resets streams that took too little since the last check. On a connection that `is_moving`, one
-        with an open window is only waiting its turn."""
+        with an open window is only waiting its turn. One that took all that waited then is just quiet."""
         before, self._backlogs = self._backlogs, {}
+        was_waiting, self._unsent_at_check = self._unsent_at_check, {}
         for stream_id in self.calls:
             if unsent := self._h2.queued_body_size(stream_id):
-                self._backlogs[stream_id] = unsent
-                is_slow = stream_id in before and before[stream_id] - unsent < least_bytes
+                self._backlogs[stream_id] = self._unsent_at_check[stream_id] = unsent
+                due = min(least_bytes, was_waiting.get(stream_id, 0))
+                is_slow = stream_id in before and before[stream_id] - unsent < due
                 if is_slow and not (is_moving and self._h2.stream_remote_window_size(stream_id) > 0):
                     self._reset(stream_id, ngh2.ErrorCode.ENHANCE_YOUR_CALM)
 
