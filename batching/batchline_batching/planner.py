@@ -17,6 +17,10 @@ DEFAULT_MAX_ROWS = 1024
 _HANDOFF_SECONDS = 100e-6
 # A batch known to be cheaper than this runs on the loop itself.
 _INLINE_SECONDS = 300e-6
+# Values can slow the CPU itself, as subnormal numbers do Intel's. After a batch that was thought cheap takes
+# this long, the model keeps to its lanes for enough batches that such overruns can't add up.
+_OVERRUN_SECONDS = 3e-3
+_BATCHES_PER_OVERRUN_SECOND = 1_000_000
 # Waking more threads doesn't pay for a batch cheaper than this.
 _WIDE_SECONDS = 500e-6
 # The two curves are fitted to different traffic, and idle cores cost nothing, so a near tie goes wide.
@@ -70,7 +74,7 @@ class Planner:
         self._curves = {threads: CostCurve() for threads in (self._narrow, self._wide)}
         self._may_inline = facts.cost_follows_shape
         self._inline_rows: dict[str, int] = {}
-        self._batches = 0
+        self._batches = self._inline_resumes = 0
 
     def plan(self, group: Group) -> Plan:
         oldest = next(iter(group))
@@ -101,6 +105,8 @@ class Planner:
 
     def runs_inline(self, plan: Plan) -> bool:
         """Only on a measurement of these very shapes: an estimate could stall every caller."""
+        if plan.jobs[0].paddable and len(plan.jobs) > 1:
+            return False  # Each padded request whose answer is not finite runs again alone.
         return plan.rows <= self._inline_rows.get(plan.layout.shapes, 0)
 
     def threads_when_idle(self, plan: Plan) -> int:
@@ -124,16 +130,22 @@ class Planner:
             self._curves[plan.threads].record(plan.rows, plan.layout.row_size, seconds)
         if self._max_jobs < self.max_rows and not plan.jobs[0].retried:
             self._max_jobs += 1 + self._max_jobs // 8
-        if self._may_inline and plan.threads == self._narrow:
-            if len(self._inline_rows) >= _MAX_REMEMBERED_SHAPES:
-                self._inline_rows.clear()
-            known = self._inline_rows.get(plan.layout.shapes, 0)
-            if seconds <= _INLINE_SECONDS:
-                # Independent rows cost no more together than apart, so this is an upper bound.
-                known = max(known, int(plan.rows * _INLINE_SECONDS / max(seconds, 1e-6)))
-            elif plan.rows <= known:
-                known = plan.rows // 2
-            self._inline_rows[plan.layout.shapes] = known
+        if self._may_inline and plan.threads == self._narrow and self._batches >= self._inline_resumes:
+            self._learn_inline_rows(plan, seconds)
+
+    def _learn_inline_rows(self, plan: Plan, seconds: float) -> None:
+        if len(self._inline_rows) >= _MAX_REMEMBERED_SHAPES:
+            self._inline_rows.clear()
+        known = self._inline_rows.get(plan.layout.shapes, 0)
+        if seconds <= _INLINE_SECONDS:
+            # Independent rows cost no more together than apart, so this is an upper bound.
+            bound = int(plan.rows * _INLINE_SECONDS / max(seconds, 1e-6))
+            self._inline_rows[plan.layout.shapes] = max(known, bound)
+        elif plan.rows <= known and seconds <= _OVERRUN_SECONDS:
+            self._inline_rows[plan.layout.shapes] = plan.rows // 2
+        elif plan.rows <= known:
+            self._inline_rows.clear()
+            self._inline_resumes = self._batches + int(seconds * _BATCHES_PER_OVERRUN_SECOND)
 
     def record_failure(self, plan: Plan) -> None:
         """While bad requests keep coming, smaller batches leave less innocent work to do twice."""

@@ -23,6 +23,7 @@ from typing import IO, Any, TypeVar
 from batchline.allocator import reuse_large_blocks
 from batchline_batching.cpus import usable_cpus
 from batchline_protos.errors import BatchlineError, TooLargeError, UnavailableError
+from batchline_workers.memory import limit_growth
 
 log = logging.getLogger("batchline")
 
@@ -136,6 +137,7 @@ def serve() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     reuse_large_blocks()
+    limit_growth()
     requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:

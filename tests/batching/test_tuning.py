@@ -94,3 +94,27 @@ def test_only_batches_measured_to_be_tiny_run_on_the_loop(predictable):
     assert [runs_on_the_loop(1) for _ in range(2)] == [False, predictable]
     assert not runs_on_the_loop([[1]] * 30)
     assert [runs_on_the_loop([1] * 5) for _ in range(2)] == [False, False]
+
+
+def test_a_model_that_overruns_on_the_loop_keeps_to_its_lanes_for_long():
+    def runs_on_the_loop(seconds):
+        rig.cost = lambda *_: seconds
+        rig.send(1)
+        rig.loop.advance()
+        on_loop = not rig.on_lanes
+        rig.drain()
+        return on_loop
+
+    rig = TimedRig(None, facts={"cost_follows_shape": True})
+    assert [runs_on_the_loop(seconds) for seconds in (1e-5, 1e-5, 4e-3)] == [False, True, True]
+    assert not any(runs_on_the_loop(seconds) for seconds in (1e-5, 4e-3) * 1900)
+    assert any(runs_on_the_loop(1e-5) for _ in range(300))
+
+
+def test_padded_batches_never_run_on_the_loop():
+    rig = TimedRig(lambda *_: 1e-5, verdict=PADDED, facts={"cost_follows_shape": True})
+    rig.closed_loop(8, 100, lambda: [1, 1])
+    rig.send([1])
+    rig.send([1, 1])
+    rig.loop.advance()
+    assert rig.on_lanes

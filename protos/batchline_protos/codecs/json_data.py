@@ -62,7 +62,9 @@ class DataReader:
         else:
             try:
                 values = msgspec.json.decode(data)
-            except (ValueError, RecursionError) as error:
+            except RecursionError:
+                raise InvalidInputError("expected data of ordinary depth, got it nested too deeply") from None
+            except ValueError as error:
                 raise InvalidInputError(f"expected values that its datatype can hold, got: {error}") from None
         return tensor_from_values(values, self._dtype, self._shape)
 
