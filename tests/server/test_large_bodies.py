@@ -74,6 +74,15 @@ def test_others_are_answered_while_a_large_body_is_worked_on(serve, pool, path, 
         assert (reply.json["predictions"][0]["y"] if "v1" in path else reply.data) == VALUES
 
 
+def test_a_large_encoded_form_is_read_in_a_child(serve, pool):
+    server, headers = serve(graphs.ECHO), {"Content-Type": "application/x-www-form-urlencoded"}
+    with frozen_child(server) as child:
+        large = pool.submit(server.call, "/predictions/echo", b"text=" + b"%41" * 100_000, headers)
+        wait_for_its_turn(child)
+        assert not large.done()
+    assert large.result().status == 400  # This model takes no text.
+
+
 @pytest.fixture
 def strings_server(tmp_path, grpc_transport):
     """`spread` makes many strings of one, and `first` one of many."""

@@ -12,10 +12,9 @@ from batchline.rest.answers import infer
 from batchline.rest.handler import Encoded, Parser, RestInference, RestService
 from batchline.tasks.answers import encode_predictions
 from batchline.tasks.front import task_of
-from batchline.tasks.uploads import Upload, read_upload
+from batchline.tasks.uploads import Upload, needs_decoding, read_upload
 from batchline_protos import messages
 
-_BLANKS = b" \t\r\n\xef\xbb\xbf"
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _BODY = {
     "requestBody": {
@@ -35,9 +34,9 @@ class _Prediction(RestInference):
         return partial(read_upload, content_type=content_type, query=self._framing.query)
 
     async def _parse_off_loop(self, parser: Parser) -> Any:
-        if self._framing.coding or bytes(self._body[:512]).lstrip(_BLANKS).startswith((b"{", b"[", b'"')):
+        if self._framing.coding or needs_decoding(self._body):
             return await super()._parse_off_loop(parser)
-        # A picture or a form is only searched and sliced, which costs less than sending it to a child.
+        # Slicing a picture or a multipart form costs less than sending it to a child.
         return await in_thread(None, partial(parser, self._body))
 
     def decode(self) -> messages.Request:

@@ -24,6 +24,7 @@ _MEANT_AS_JSON = re.compile(rb"""\s*'?{\s*["']?(%b)["']?\s*:""" % _KEYS)
 _MEANT_AS_FIELDS = re.compile(rb"(%b)=" % _KEYS)
 _MAX_PARTS = 4096
 _BOM = b"\xef\xbb\xbf"
+_BLANKS = b" \t\r\n" + _BOM
 
 
 @dataclass
@@ -61,6 +62,12 @@ class Upload:
         if not isinstance(value, Parameter):
             raise InvalidInputError(f"option {name!r}: expected one plain value, got {shown(value)}")
         self.options[name] = value
+
+
+def needs_decoding(body: bytes | memoryview) -> bool:
+    """Whether it may be JSON or a URL-encoded form. Any other body is only searched and sliced."""
+    start = bytes(body[:512])
+    return start.lstrip(_BLANKS).startswith((b"{", b"[", b'"')) or bool(_MEANT_AS_FIELDS.match(start))
 
 
 def read_upload(body: bytes, content_type: bytes, query: bytes) -> Upload:
