@@ -82,6 +82,12 @@ def test_every_way_in_gives_the_same_reply(server, case):
     assert all(reply == replies[0] for reply in replies)
 
 
+def test_a_length_of_zero_may_end_in_a_space(server):
+    with server.connect() as connection:
+        connection.send(by_fastapi(ECHO, b"").replace(b"Content-Length: 0", b"Content-Length: 0 "))
+        assert connection.response().status == 400
+
+
 def test_an_ordinary_request_is_one_for_the_direct_path():
     def is_direct(request):
         return InferHeads(1 << 30)[request.partition(b"\r\n\r\n")[0]] is not None

@@ -13,7 +13,7 @@ from batchline_protos.errors import AbandonedError, InvalidInputError, TooLargeE
 
 async def read_body(request: Request, max_bytes: int, into: io.BytesIO) -> int:
     """Returns its length. Reading stops past `max_bytes`, and never starts if the length is declared so."""
-    if (declared := int(request.headers.get("content-length", "").lstrip("0") or 0)) > max_bytes:
+    if (declared := int(request.headers.get("content-length", "").strip().lstrip("0") or 0)) > max_bytes:
         return declared
     length = 0
     try:
