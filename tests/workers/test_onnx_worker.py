@@ -119,6 +119,19 @@ def test_an_unknown_category_is_the_callers_fault(load):
         load(graph).infer({"x": ["Olso"]})
 
 
+def test_writing_over_a_subgraphs_external_weights_leaves_it_alone_too(tmp_path):
+    model = graphs.parse("""g (bool flag, int64[rows] x) => (float[rows] y) { y = If(flag) <
+        then_branch = a () => (float[rows] z) { z = Gather(table, x) },
+        else_branch = b () => (float[rows] z) { z = Cast<to = 1>(x) }> }""")
+    table = onnx.numpy_helper.from_array(np.ones(100_000, np.float32), "table")
+    model.graph.node[0].attribute[0].g.initializer.append(table)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    assert (tmp_path / "m.data").stat().st_size == 400_000
+    with batchline.load(tmp_path / "m.onnx", device="cpu") as loaded:
+        np.zeros(100_000, np.float32).tofile(tmp_path / "m.data")
+        assert loaded.infer({"flag": True, "x": [99_999]})["y"].tolist() == [1]
+
+
 def test_a_bf16_output_is_really_rounded(load):
     model = load("g (float[rows] x) => (bfloat16[rows] y) { y = Cast<to = 16>(x) }")
     assert model.infer({"x": [1.007, 3]})["y"].astype(float).tolist() == [1.0078125, 3]

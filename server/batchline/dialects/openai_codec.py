@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 from msgspec import Struct
 
+from batchline.tasks.counts import require_few
 from batchline_protos.datatypes import Array
 from batchline_protos.errors import InvalidInputError
 from batchline_protos.messages import Parameter
@@ -37,6 +38,8 @@ def decode_asked(body: bytes) -> Asked:
             "input: expected a string or a list of strings. Token arrays are not supported, as they come "
             "from another tokenizer; in LangChain, set check_embedding_ctx_length=False"
         )
+    if isinstance(asked.input, list):
+        require_few(len(asked.input))
     return asked
 
 

@@ -72,7 +72,7 @@ def immediate(request_type: Any, response_type: Any, answer: Callable[[Any], dic
     """A method that answers a message with the fields of another, without waiting."""
 
     def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
-        respond([response_type(**answer(parse(request_type, payload))).SerializeToString()], {})
+        respond([response_type(**answer(_parse_small(request_type, payload))).SerializeToString()], {})
 
     return Unary(start)
 
@@ -90,13 +90,17 @@ def eventual(
             respond(for_caller(error), {})
 
     def start(payload: Payload, metadata: Metadata, respond: Respond) -> None:
-        if len(payload) > MAX_CONTROL_BYTES:
-            raise TooLargeError(f"the message is over the limit of {MAX_CONTROL_BYTES} bytes")
-        task = asyncio.create_task(run(parse(request_type, payload), respond))
+        task = asyncio.create_task(run(_parse_small(request_type, payload), respond))
         tasks.add(task)
         task.add_done_callback(tasks.discard)
 
     return Unary(start)
+
+
+def _parse_small(request_type: Any, payload: Payload) -> Any:
+    if len(payload) > MAX_CONTROL_BYTES:
+        raise TooLargeError(f"the message is over the limit of {MAX_CONTROL_BYTES} bytes")
+    return parse(request_type, payload)
 
 
 def awaitable_answer() -> tuple[Answer, Respond]:

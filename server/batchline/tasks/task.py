@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from batchline.tasks.counts import require_few
 from batchline.tasks.pieces import Cutting
-from batchline_protos.errors import InvalidInputError, TooLargeError
+from batchline_protos.errors import InvalidInputError
 from batchline_workers.worker import Worker
 
 
@@ -30,6 +31,4 @@ class Task:
     def require_count(self, count: int) -> None:
         if not count:
             raise InvalidInputError(f"expected at least one {self.takes}")
-        if count > self.max_items:
-            items = self.takes + "s" * (self.max_items > 1)
-            raise TooLargeError(f"a request may hold {self.max_items} {items}, and this has {count}")
+        require_few(count, self.max_items, self.takes + "s" * (self.max_items > 1))

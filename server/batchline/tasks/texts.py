@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from batchline.models.source import ModelSource
 from batchline.tasks.by_length import ByLength
+from batchline.tasks.counts import MAX_TEXTS
 from batchline.tasks.labels import find_activation, find_labels, labels_writer
 from batchline.tasks.sentence_files import SentenceFiles
 from batchline.tasks.settings_files import SettingsFiles
@@ -17,8 +18,6 @@ from batchline_workers.tasks.pooling import Pooling, PoolingWorker
 from batchline_workers.tasks.scoring import ScoreWorker
 from batchline_workers.tasks.tokens import IDS, MASK, TYPES
 from batchline_workers.worker import Worker
-
-MAX_TEXTS = 2048
 
 _FINISHED = "sentence_embedding"
 _USUAL_OUTPUTS = (_FINISHED, "logits", "token_embeddings", "last_hidden_state")

@@ -12,6 +12,7 @@ import numpy as np
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
+from batchline.tasks.counts import require_few
 from batchline_protos.errors import InvalidInputError, TooLargeError, shown
 from batchline_protos.messages import Parameter, Request
 
@@ -86,6 +87,7 @@ def read_upload(body: bytes, content_type: bytes, query: bytes) -> Upload:
         _read_fields(upload, fields)
     elif body:
         upload.items.append(body.removeprefix(_BOM))
+    require_few(max(len(upload.items), len(upload.pairs)), items="texts, and fewer pictures")
     return upload
 
 

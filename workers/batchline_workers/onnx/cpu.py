@@ -21,7 +21,7 @@ from batchline_workers.onnx.analysis import batching_verdict, cost_follows_shape
 from batchline_workers.onnx.session import Session, open_on_cpu, plain_message, session_settings
 from batchline_workers.onnx.signature import read_signature
 from batchline_workers.onnx.size_limit import SizeLimit
-from batchline_workers.onnx.weights import copying_weights
+from batchline_workers.onnx.weights import copying_weights, embed_inner_weights
 from batchline_workers.profiling import FileStamps, with_profile
 from batchline_workers.worker import Worker, WorkerOptions
 
@@ -66,13 +66,13 @@ class CpuWorker(Worker):
         file, self._file = self._file or ModelFile.read(self.path), None
         self._files = file.stamps
         facts = self.load_graph(file.model, from_file=True)
-        if changed := file.weight_stamps.changed():
+        if changed := (file.stamps if self.reads_path else file.weight_stamps).changed():
             raise SetupError(f"{changed[0].name} has changed since the model was read; load it again")
         return facts
 
     def load_graph(self, model: onnx.ModelProto, *, from_file: bool) -> ModelFacts:
         details = graph.describe(model)
-        changed = graph.unzip_maps(model) | graph.name_locales(model)
+        changed = graph.unzip_maps(model) | graph.name_locales(model) | embed_inner_weights(model, self.path)
         addition, twins = graph.fp32_twins(model)
         # Protobuf reads two messages in a row as their union.
         as_saved = from_file and self.reads_path and not (changed or twins)

@@ -123,9 +123,13 @@ def follow_links(model: onnx.ModelProto, path: Path) -> Path:
     return real
 
 
+def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    return filter(external_data_helper.uses_external_data, _tensors(message))
+
+
 def _locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
-    tensors = filter(external_data_helper.uses_external_data, _tensors(model))
-    return [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
+    return [entry for entry in entries if entry.key == "location"]
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
