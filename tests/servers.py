@@ -139,7 +139,8 @@ class Server:
 
     def client(self, transport):
         port = self.port if transport == "http" else self.grpc_port
-        return closing(CLIENTS[transport].InferenceServerClient(f"127.0.0.1:{port}"))
+        patience = {"network_timeout": 600} if transport == "http" else {}
+        return closing(CLIENTS[transport].InferenceServerClient(f"127.0.0.1:{port}", **patience))
 
     def triton_infer(self, transport, model, arrays, outputs=None, **options):
         """One call from an unmodified tritonclient."""

@@ -100,6 +100,11 @@ def shown(value: object) -> str:
     return _brief.repr(value)
 
 
+def parse_problem(error: Exception) -> str:
+    """Python's own words for deep nesting speak of its stack, and differ between versions."""
+    return "it is nested beyond the greatest depth" if isinstance(error, RecursionError) else str(error)
+
+
 def without_folders(message: str) -> str:
     """For a caller, who need not know where files lie. ONNX nodes have names like paths, and stay.
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ import onnxruntime
 import pytest
 
 from batchline_protos.datatypes import DATATYPES, DTYPES, FLOATS, as_tensor
-from batchline_workers.onnx.graph import all_nodes
+from batchline_workers.onnx.graph import all_nodes, name_locales
 from batchline_workers.onnx.hazards import hazard
 from tests import graphs
 from tests.conformance.cases import graph_cases, network_cases, operator_cases
@@ -27,8 +28,10 @@ _CARRIED = re.compile(r"(optional\()?tensor\((bool|string|u?int(8|16|32|64)|b?fl
 def open_session(case):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    model = deepcopy(case.model)
+    name_locales(model)  # The runtime's default one is seldom installed.
     try:
-        return onnxruntime.InferenceSession(case.model.SerializeToString(), settings, enable_fallback=0)
+        return onnxruntime.InferenceSession(model.SerializeToString(), settings, enable_fallback=0)
     except Exception:
         return None
 

@@ -11,7 +11,7 @@ from batchline_protos.codecs.requests import about, limit_names, own_parameters
 from batchline_protos.codecs.rest_reply import nested, text_or_base64
 from batchline_protos.codecs.values import as_strict_json, tensor_from_values
 from batchline_protos.datatypes import Array, Tensors
-from batchline_protos.errors import InvalidInputError, shown
+from batchline_protos.errors import InvalidInputError, parse_problem, shown
 from batchline_protos.messages import Parameter, Reply, Request
 from batchline_protos.signature import Signature, TensorSpec
 
@@ -70,7 +70,9 @@ def _parse(text: bytes) -> _Body:
         except ValueError:
             return msgspec.json.decode(as_strict_json(text), type=_Body)
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"the body is not a V1 predict request in JSON: {error}") from None
+        raise InvalidInputError(
+            f"the body is not a V1 predict request in JSON: {parse_problem(error)}"
+        ) from None
 
 
 def _columns(instances: list[Any], signature: Signature) -> dict[str, Any]:

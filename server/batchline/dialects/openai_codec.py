@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from batchline.tasks.counts import require_few
 from batchline_protos.datatypes import Array
-from batchline_protos.errors import InvalidInputError
+from batchline_protos.errors import InvalidInputError, parse_problem
 from batchline_protos.messages import Parameter
 
 
@@ -32,7 +32,9 @@ def decode_asked(body: bytes) -> Asked:
     try:
         asked = _decode(body)
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"expected a JSON object with 'input' and 'model': {error}") from None
+        raise InvalidInputError(
+            f"expected a JSON object with 'input' and 'model': {parse_problem(error)}"
+        ) from None
     if isinstance(asked.input, list) and not set(map(type, asked.input)) <= {str}:
         raise InvalidInputError(
             "input: expected a string or a list of strings. Token arrays are not supported, as they come "

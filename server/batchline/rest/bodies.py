@@ -8,7 +8,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from batchline.access.limits import MAX_CONTROL_BYTES
-from batchline_protos.errors import AbandonedError, InvalidInputError, TooLargeError
+from batchline_protos.errors import AbandonedError, InvalidInputError, TooLargeError, parse_problem
 
 
 async def read_body(request: Request, max_bytes: int, into: io.BytesIO) -> int:
@@ -34,4 +34,4 @@ async def read_fields(request: Request) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body.getvalue().strip() or b"null", type=dict[str, Any] | None) or {}
     except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"expected a JSON object: {error}") from None
+        raise InvalidInputError(f"expected a JSON object: {parse_problem(error)}") from None

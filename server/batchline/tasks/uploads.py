@@ -13,7 +13,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from batchline.tasks.counts import require_few
-from batchline_protos.errors import InvalidInputError, TooLargeError, shown
+from batchline_protos.errors import InvalidInputError, TooLargeError, parse_problem, shown
 from batchline_protos.messages import Parameter, Request
 
 _OPTIONS = ("top_k", "truncate", "prompt_name", "priority", "timeout")
@@ -109,7 +109,7 @@ def _json_fields(body: bytes, *, is_declared: bool) -> Mapping[str, object] | No
         document = msgspec.json.decode(body)
     except (ValueError, RecursionError) as error:
         if is_declared or is_meant:
-            raise InvalidInputError(f"the body is not valid JSON: {error}") from None
+            raise InvalidInputError(f"the body is not valid JSON: {parse_problem(error)}") from None
         return None
     return document if isinstance(document, dict) else {"data": document}
 
