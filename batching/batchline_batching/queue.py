@@ -25,9 +25,9 @@ class Queue:
         return (job for line in self._lines.values() for job in line)
 
     def offer(self, job: Job, *, insist: bool = False) -> bool:
-        """Adds the job if it has room. An empty queue takes one of any size, so none is refused for good."""
+        """Adds the job if it has room."""
         depth, nbytes = self.depth + 1, self._nbytes + job.nbytes
-        if (depth > self._max_requests or nbytes > self._max_bytes) and depth > 1 and not insist:
+        if not (self._may_hold(depth, nbytes) or insist):
             return False
         try:
             self._groups[job.group][job] = None
@@ -39,6 +39,10 @@ class Queue:
         self.depth, self._nbytes = depth, nbytes
         return True
 
+    def _may_hold(self, depth: int, nbytes: int) -> bool:
+        """A lone job may have any size, so that the bound on bytes never refuses one for good."""
+        return (depth <= self._max_requests and nbytes <= self._max_bytes) or depth == 1
+
     def displaced_by(self, job: Job) -> list[Job] | None:
         """The jobs of lower priority, lowest and newest first, whose removal makes room. None if none do."""
         displaced: list[Job] = []
@@ -49,7 +53,7 @@ class Queue:
                     continue
                 displaced.append(candidate)
                 depth, nbytes = depth - 1, nbytes - candidate.nbytes
-                if depth == 1 or (depth <= self._max_requests and nbytes <= self._max_bytes):
+                if self._may_hold(depth, nbytes):
                     return displaced
         return None
 

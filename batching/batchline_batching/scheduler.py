@@ -95,30 +95,28 @@ class Scheduler:
         if self._closed:
             raise self._stopping()
         job = self._admission.job(request, callback, received, trace)
-        displaced = None if self._queue.offer(job) else self._push_in(job, promised)
-        if promised:
-            job.promised = True
+        job.promised = promised
+        displaced = () if self._queue.offer(job) else self._push_in(job)
         if job.timeout_us:
             job.timer = self._loop.call_later(self._seconds_left(job), self._expire, job)
         if self._queue_timeout:
             self._queue_timeout.arrived(job)
         if self._holder:
             self._holder.arrived(job)
-        if displaced:
-            for other in displaced:
-                self.fail(other, self._full("a request of higher priority took this one's place"))
+        for other in displaced:
+            self.fail(other, self._full("a request of higher priority took this one's place"))
         if not self._dispatch_due and len(self._running) < self._lane_count:
             self._dispatch_soon()
         return job
 
-    def _push_in(self, job: Job, promised: bool) -> list[Job]:
+    def _push_in(self, job: Job) -> list[Job]:
         """Adds a job to a full queue, and returns those that must leave it."""
-        if self._dispatch_due and not promised:
+        if self._dispatch_due and not job.promised:
             # A burst must not be refused while a lane stands idle.
             self._start_batches(inline_allowed=False)
             if self._queue.offer(job):
                 return []
-        displaced = [] if promised else self._queue.displaced_by(job)
+        displaced = [] if job.promised else self._queue.displaced_by(job)
         if displaced is None:
             raise self._full(f"{self._queue.depth} requests are waiting (--max-queue, --max-queue-bytes)")
         self._queue.offer(job, insist=True)

@@ -40,9 +40,7 @@ def encode_small_reply(model: str, version: str, request_id: str, reply: Reply) 
         return None
     ((name, tensor),) = reply.outputs.items()
     start = _start_of_small_reply(model, version, reply.device, name, tensor.dtype, tensor.shape)
-    return start and start + _json_data(name, tensor) + (
-        b"}" + _closing(request_id) if request_id else b"}]}"
-    )
+    return start and b"".join((start, _json_data(name, tensor), b"}", _closing(request_id)))
 
 
 def encode_request(inputs: Tensors) -> bytes:
